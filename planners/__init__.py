@@ -1,0 +1,1 @@
+"""Fingerprint a dataset, and turn the fingerprint into a plan."""

@@ -1,0 +1,1 @@
+"""Apply a plan to a scan and undo it; keep the results in a cache."""

@@ -1,0 +1,13 @@
+"""Self-configuring segmentation of blood vessels in 3D scans."""
+
+import logging
+from pathlib import Path
+
+__version__ = "0.1.0"
+
+# In a checkout, planners/, preprocessing/ and trainers/ lie beside this package.
+_CHECKOUT = Path(__file__).parent.parent
+if (_CHECKOUT / "setup.cfg").exists():
+    __path__.append(str(_CHECKOUT))
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())

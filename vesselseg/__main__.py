@@ -1,0 +1,7 @@
+"""`python -m vesselseg`, which is also what `torchrun -m vesselseg` starts."""
+
+import sys
+
+from vesselseg.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Metrics, the vessel graph, measurements and meshes."""

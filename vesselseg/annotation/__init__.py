@@ -1,0 +1,1 @@
+"""From a folder of scans to a labelled dataset, round by round."""

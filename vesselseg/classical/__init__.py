@@ -1,0 +1,1 @@
+"""Segmentation with no model: Hessian, Frangi, Otsu and brain masks."""

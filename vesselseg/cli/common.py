@@ -1,0 +1,35 @@
+"""Flags and endings that several commands share."""
+
+import sys
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vesselseg.batch import Outcome
+
+
+def add_device(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--device", "-device", default="auto", help="cpu, cuda, cuda:N or mps (default: CUDA if there is one)"
+    )
+
+
+def add_workdir(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--workdir",
+        type=Path,
+        default=Path("vesselseg_work"),
+        help="where plans, caches and models are kept (default: %(default)s)",
+    )
+
+
+def finish(outcome: "Outcome[Any]", destination: Path | None = None) -> int:
+    """Print why cases failed and a one-line summary, and give the exit status."""
+    for case, reason in outcome.failed.items():
+        print(f"error: {case}: {reason}", file=sys.stderr)
+    total = len(outcome.done) + len(outcome.failed)
+    print(f"{len(outcome.done)} of {total} cases done" + (f", in {destination}" if destination else ""))
+    if not outcome.failed:
+        return 0
+    return 1 if outcome.done else 2

@@ -1,0 +1,57 @@
+"""The `vesselseg` command. Only the chosen command's module is imported, so help is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from vesselseg import __version__
+from vesselseg.errors import InputError
+
+# Each has a module of the same name with `add_arguments(parser)` and `run(arguments) -> exit status`.
+COMMANDS = {
+    "demo": "make a small dataset of phantoms and run the whole pipeline on it",
+    "plan-and-preprocess": "check a dataset, plan its training and cache its scans",
+    "train": "train one or more folds",
+    "predict": "segment scans with a trained model",
+    "evaluate": "score masks against references",
+    "compare": "rank a dataset's trained runs by their validation scores",
+    "draft": "segment scans with no model and no labels",
+    "annotate": "label a folder of scans, round by round",
+    "measure": "turn masks into centreline graphs, measurements and surfaces",
+    "report": "write one HTML file that shows the results",
+    "export": "write a model as ONNX",
+    "list": "list the installed trainers and planners",
+}
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="vesselseg", description="Segment blood vessels in 3D scans.")
+    parser.add_argument("--version", action="version", version=f"vesselseg {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if name in words[:1]:
+            module = import_module(f"vesselseg.cli.{name.replace('-', '_')}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser.parse_args(words)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done; 1 some cases failed and the others are written; 2 the call or input is wrong."""
+    arguments = _parse(sys.argv[1:] if words is None else [str(word) for word in words])
+
+    from vesselseg.progress import set_verbose
+
+    set_verbose()
+    try:
+        return arguments.run(arguments)
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Stopped. The same command carries on from here.", file=sys.stderr)
+        return 130
+    finally:
+        set_verbose(False)

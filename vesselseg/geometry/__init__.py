@@ -1,0 +1,1 @@
+"""Orientation and resampling, as pure functions."""

@@ -1,0 +1,34 @@
+"""Where voxels lie in the patient."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+Shape = tuple[int, ...]
+Spacing = tuple[float, ...]
+Box = tuple[slice, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A voxel grid. `affine` maps an array index (i, j, k) to RAS+ patient coordinates in mm."""
+
+    shape: Shape
+    affine: np.ndarray
+    # The geometry fields as the source file stored them, units included. Only `vesselseg.io` looks inside.
+    stored: Any = field(default=None, repr=False)
+
+    @property
+    def spacing(self) -> Spacing:
+        """Voxel size along each array axis, in mm."""
+        return tuple(np.linalg.norm(self.affine[:3, :3], axis=0).tolist())
+
+    @property
+    def voxel_volume(self) -> float:
+        """In mm³, also on a sheared grid."""
+        return abs(float(np.linalg.det(self.affine[:3, :3])))
+
+    def to_patient(self, indices: np.ndarray) -> np.ndarray:
+        """Patient coordinates (N, 3) of array indices (N, 3), which may be fractional."""
+        return indices @ self.affine[:3, :3].T + self.affine[:3, 3]

@@ -1,0 +1,1 @@
+"""The model file, the sliding-window predictor and post-processing."""

@@ -1,0 +1,37 @@
+"""Messages and progress bars. Both follow the `vesselseg` logger, which is silent until asked."""
+
+import logging
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+_logger = logging.getLogger("vesselseg")
+
+
+class _Console(logging.Handler):
+    """Writes above any progress bar: news to standard output, trouble to standard error."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        trouble = record.levelno >= logging.WARNING
+        prefix = f"{record.levelname.lower()}: " if trouble else ""
+        stream = sys.stderr if trouble else sys.stdout
+        tqdm.write(prefix + record.getMessage(), file=stream)
+        stream.flush()
+
+
+_console = _Console()
+
+
+def set_verbose(verbose: bool = True) -> None:
+    """Print messages and progress bars as the commands do, or stop doing so."""
+    _logger.setLevel(logging.INFO if verbose else logging.NOTSET)
+    if verbose:
+        _logger.addHandler(_console)
+    else:
+        _logger.removeHandler(_console)
+
+
+def progress_bar(**options: Any) -> tqdm:
+    """A tqdm bar that shows only on a terminal, and only after `set_verbose`."""
+    return tqdm(disable=None if _console in _logger.handlers else True, leave=False, **options)
