@@ -1,0 +1,88 @@
+"""Masks of analytic vessels, whose length, radius and branching are known exactly."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
+
+from vesselseg.geometry.grid import Grid
+
+AXES = {
+    "isotropic": np.eye(3),
+    "anisotropic": np.diag([0.6, 0.6, 1.5]),
+    "oblique": Rotation.from_rotvec([0.4, -0.7, 0.3]).as_matrix() @ np.diag([-0.7, 0.8, 1.2]),
+    "sheared": np.array([[0.8, 0, 0], [0, 0.8, 0.45], [0, 0, 1.0]]),
+}
+
+
+@dataclass
+class Tube:
+    """A ball swept along a curve (N, 3), in mm."""
+
+    curve: np.ndarray
+    radius: float
+    label: int = 1
+
+    @property
+    def length(self):
+        return np.linalg.norm(np.diff(self.curve, axis=0), axis=1).sum()
+
+    @property
+    def tortuosity(self):
+        return self.length / np.linalg.norm(self.curve[-1] - self.curve[0])
+
+
+def line(start, end):
+    return np.linspace(start, end, 400)
+
+
+def helix(radius, pitch, turns):
+    angle = np.linspace(0, 2 * np.pi * turns, 800)
+    return np.stack([radius * np.cos(angle), radius * np.sin(angle), pitch * angle / (2 * np.pi)], axis=1)
+
+
+def ring(radius):
+    return helix(radius, 0, 1)
+
+
+def fork(angle, radii=(3, 2.4, 2.4), arm=40):
+    """A trunk and two arms that meet at the origin, `angle` degrees apart."""
+    across, along = arm * np.sin(np.radians(angle / 2)), arm * np.cos(np.radians(angle / 2))
+    tips = [(0, -arm, 0), (across, along, 0), (-across, along, 0)]
+    return [Tube(line((0, 0, 0), tip), radius) for tip, radius in zip(tips, radii, strict=True)]
+
+
+def turned(tubes, seed):
+    """The same tubes at a random place and angle."""
+    random = np.random.default_rng(seed)
+    rotation, shift = Rotation.from_quat(random.normal(size=4)), random.uniform(-30, 30, 3)
+    return [Tube(rotation.apply(tube.curve) + shift, tube.radius, tube.label) for tube in tubes]
+
+
+def draw(tubes, axes=AXES["isotropic"]):
+    """A label map and its grid, whose voxel edges are the columns of `axes`."""
+    inverse = np.linalg.inv(axes)
+    indices = np.concatenate([tube.curve for tube in tubes]) @ inverse.T
+    widest = max(tube.radius for tube in tubes)
+    margin = widest * np.linalg.norm(inverse, axis=1) + 3
+    first = np.floor(indices.min(axis=0) - margin)
+    affine = np.eye(4)
+    affine[:3, :3], affine[:3, 3] = axes, axes @ first
+    grid = Grid(tuple((indices.max(axis=0) + margin - first).astype(int).tolist()), affine)
+    near = np.zeros(grid.shape, bool)
+    near[tuple(np.rint(indices - first).astype(int).T)] = True
+    points = np.argwhere(ndimage.maximum_filter(near, (2 * margin - 2).astype(int)))
+    labels = np.zeros(grid.shape, np.uint8)
+    for tube in tubes:
+        distances, _ = KDTree(tube.curve).query(grid.to_patient(points), distance_upper_bound=tube.radius)
+        labels[tuple(points[np.isfinite(distances)].T)] = tube.label
+    return labels, grid
+
+
+def blobs(seed, shape=(14, 15, 16)):
+    """A random mask with many pieces, loops and cavities."""
+    random = np.random.default_rng(seed)
+    field = ndimage.gaussian_filter(random.normal(size=shape), random.uniform(0.3, 1.6))
+    return field > np.quantile(field, random.uniform(0.3, 0.9))
