@@ -1,0 +1,69 @@
+"""Voxel arrays and compressed streams, worked through in pieces so that no temporary is as large as a scan."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from isal import igzip, isal_zlib
+
+from vesselseg.errors import InputError
+from vesselseg.io.files import printable
+from vesselseg.io.headers import CUT_OFF, NOT_GREY
+
+logger = logging.getLogger(__name__)
+
+PIECE = 2**18  # voxels; a piece and its temporaries stay in the CPU's cache
+MOST_SURPLUS_BYTES = 2**26  # in a file, before its voxels or after them
+SURPLUS = "The file holds far more data than its header describes. Export the scan again."
+
+
+def working_dtype(stored: np.dtype) -> np.dtype:
+    """Integers of up to 32 bits stay as they are, in native byte order. Other numbers become float32."""
+    if stored.kind not in "biuf":
+        raise InputError(NOT_GREY)
+    if stored.kind == "b":
+        return np.dtype(np.uint8)
+    return stored.newbyteorder("=") if stored.kind in "iu" and stored.itemsize <= 4 else np.dtype(np.float32)
+
+
+def pieces(voxels: np.ndarray) -> Iterator[np.ndarray]:
+    """Flat pieces in memory order. Those of a contiguous array, however transposed, are views."""
+    flat = voxels.ravel(order="K")
+    return (flat[start : start + PIECE] for start in range(0, flat.size, PIECE))
+
+
+def finite_voxels(voxels: np.ndarray, source: object, *, ours: bool = True) -> np.ndarray:
+    """`voxels` in their working dtype, with the lowest finite value for NaN and infinity.
+
+    An array that is not `ours` is never changed.
+    """
+    with np.errstate(over="ignore"):
+        voxels = voxels.astype(working_dtype(voxels.dtype), copy=False)
+    if voxels.dtype.kind != "f" or all(np.isfinite(piece).all() for piece in pieces(voxels)):
+        return voxels
+    if not ours:
+        voxels = voxels.copy(order="K")
+    lowest = min(piece.min(where=np.isfinite(piece), initial=np.inf) for piece in pieces(voxels))
+    if np.isinf(lowest):
+        raise InputError("Every voxel is NaN or infinite. Export the scan again.")
+    count = 0
+    for piece in pieces(voxels):
+        missing = ~np.isfinite(piece)
+        piece[missing] = lowest
+        count += int(np.count_nonzero(missing))
+    logger.warning("%s: %d voxels are NaN or infinite, and count as background.", printable(source), count)
+    return voxels
+
+
+@contextmanager
+def naming_stream_faults() -> Iterator[None]:
+    """Turn the errors of a gzip or zlib stream into their causes."""
+    try:
+        yield
+    except EOFError:
+        raise InputError(CUT_OFF) from None
+    except (igzip.BadGzipFile, isal_zlib.error):
+        raise InputError(
+            "The compressed data is damaged or fails its checksum. Copy or download the file again."
+        ) from None
