@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from vesselseg.io.formats import FORMAT_NAMES, faulty_case, is_dicom, split_endi
 
 logger = logging.getLogger(__name__)
 
-_CHANNEL = re.compile(r"(.+)_([0-9]{4})", re.DOTALL)
+CHANNEL_SUFFIX = re.compile(r"(.+)_([0-9]{4})", re.DOTALL)
+_MOST_LIKELY_CHANNELS = 5
 _DICOM_DEPTH = 4  # patient / study / series, and one more
 _DATASET_FOLDERS = {"imagestr", "labelstr", "imagests", "labelsts", "imagesun"}
 
@@ -31,10 +32,10 @@ def find_scans(source: PathLike, *, channels: int = 1) -> dict[str, tuple[Path, 
     if source.is_dir():
         return _some(scans_in(source, channels=channels), source)
     stem = _stem_of_file(source)
-    named = _CHANNEL.fullmatch(stem)
+    named = CHANNEL_SUFFIX.fullmatch(stem)
     if channels == 1 or not named:
         return _grouped([(stem, source)], channels)
-    siblings = [(name, path) for name, path in _volumes(source.parent) if name != stem]
+    siblings = [(name, path) for name, path in volumes_in(source.parent) if name != stem]
     return {named[1]: _grouped([(stem, source), *siblings], channels).get(named[1], (source,))}
 
 
@@ -46,22 +47,25 @@ def find_masks(source: PathLike) -> dict[str, Path]:
     return {_stem_of_file(source).removesuffix("_0000"): source}
 
 
-def scans_in(folder: Path, *, channels: int = 1) -> dict[str, tuple[Path, ...]]:
-    """`find_scans` for a folder that may hold none."""
-    found = _volumes(folder)
+def scans_in(folder: Path, *, channels: int = 1, known: Container[str] = ()) -> dict[str, tuple[Path, ...]]:
+    """`find_scans` for a folder that may hold none. A `known` case name keeps its last four digits."""
+    found = volumes_in(folder)
     with naming(folder):
         if _holds_dicom(folder, depth=1):
             found.append((folder.resolve().name, folder))
         else:
             found += [(sub.name, sub) for sub in _visible(folder) if _holds_dicom(sub, depth=_DICOM_DEPTH)]
-    return _grouped(found, channels)
+    return _grouped(found, channels, known)
 
 
-def masks_in(folder: Path) -> dict[str, Path]:
-    """`find_masks` for a folder that may hold none."""
+def masks_in(folder: Path, *, known: Container[str] = ()) -> dict[str, Path]:
+    """`find_masks` for a folder that may hold none. A `known` case name keeps its _0000."""
     files: dict[str, list[Path]] = defaultdict(list)
-    for stem, path in _volumes(folder):
-        files[stem.removesuffix("_0000")].append(path)
+    found = volumes_in(folder)
+    numbers = _numbers_by_prefix(stem for stem, _ in found)
+    for stem, path in found:
+        short = stem.removesuffix("_0000")
+        files[short if numbers.get(short) == {0} and stem not in known else stem].append(path)
     return {
         case: paths[0] if len(paths) == 1 else faulty_case(_doubled(case, paths), paths)
         for case, paths in sorted(files.items())
@@ -99,7 +103,7 @@ def _belongs_to_dataset(folder: Path) -> bool:
 def _some(cases: dict, folder: Path) -> dict:
     if not cases:
         inner = [sub.name for sub in _visible(folder) if os.access(sub, os.R_OK) and sub.is_dir()]
-        inner = [name for name in inner if _volumes(folder / name)]
+        inner = [name for name in inner if volumes_in(folder / name)]
         cure = f"Name one of its folders: {', '.join(inner[:5])}." if inner else f"Give {FORMAT_NAMES}."
         raise InputError(printable(f"{folder} holds no scans or masks. {cure}"))
     return cases
@@ -123,7 +127,7 @@ def _visible(folder: Path) -> list[Path]:
     )
 
 
-def _volumes(folder: Path) -> list[tuple[str, Path]]:
+def volumes_in(folder: Path) -> list[tuple[str, Path]]:
     """The stem and path of each scan file. A broken link counts, so that its case fails aloud."""
     with naming(folder):
         named = [(*split_ending(path.name), path) for path in _visible(folder)]
@@ -142,26 +146,33 @@ def _holds_dicom(folder: Path, *, depth: int) -> bool:
     return depth > 1 and any(_holds_dicom(path, depth=depth - 1) for path in entries)
 
 
-def _grouped(found: list[tuple[str, Path]], channels: int) -> dict[str, tuple[Path, ...]]:
+def _grouped(
+    found: list[tuple[str, Path]], channels: int, known: Container[str] = ()
+) -> dict[str, tuple[Path, ...]]:
     files: dict[str, dict[int, list[Path]]] = defaultdict(lambda: defaultdict(list))
-    channelled = _names_with_channels([stem for stem, _ in found], channels)
+    numbers = _numbers_by_prefix(stem for stem, _ in found if stem not in known)
     for stem, path in found:
-        named = _CHANNEL.fullmatch(stem)
-        if named and named[1] in channelled:
+        named = None if stem in known else CHANNEL_SUFFIX.fullmatch(stem)
+        if named and (channels > 1 or _count_channels(numbers[named[1]])):
             files[named[1]][int(named[2])].append(path)
         else:
             files[stem][0].append(path)
     return {case: _in_channel_order(case, files[case], channels) for case in sorted(files)}
 
 
-def _names_with_channels(stems: list[str], channels: int) -> set[str]:
-    """The names after which four digits count channels, and not cases as in MNI_0656.
+def _numbers_by_prefix(stems: Iterable[str]) -> dict[str, set[int]]:
+    numbers = defaultdict(set)
+    for named in filter(None, map(CHANNEL_SUFFIX.fullmatch, stems)):
+        numbers[named[1]].add(int(named[2]))
+    return numbers
 
-    Where one channel is wanted, that takes a _0000. If a _0001 lies beside it, the case is then refused
-    and not taken for two.
+
+def _count_channels(numbers: set[int]) -> bool:
+    """Whether the numbers after one name count channels, and not cases as in MNI_0656.
+
+    A short run from 0000 could be either. It is taken for one case, which a single-channel reader refuses.
     """
-    matches = filter(None, map(_CHANNEL.fullmatch, stems))
-    return {named[1] for named in matches if channels > 1 or named[2] == "0000"}
+    return 0 in numbers and max(numbers) < _MOST_LIKELY_CHANNELS
 
 
 def _in_channel_order(case: str, files: dict[int, list[Path]], channels: int) -> tuple[Path, ...]:

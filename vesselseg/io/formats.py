@@ -49,6 +49,10 @@ def split_ending(name: str) -> tuple[str, str]:
     return name[: len(name) - len(ending)], ending
 
 
+def is_nrrd(file: Path) -> bool:
+    return file.suffix.lower() in (".nrrd", ".nhdr")
+
+
 def is_dicom(file: Path) -> bool:
     if file.name.startswith(".") or file.name.upper() == "DICOMDIR" or split_ending(file.name)[1]:
         return False

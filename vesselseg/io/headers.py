@@ -60,12 +60,16 @@ def volume_shape(sizes: Sequence[int]) -> Shape:
             f"This is a 4D image ({shown}). Save one time point, or each channel as a 3D file of its own "
             "(CASE_0000, CASE_0001, ...)."
         )
-    if math.prod(shape) > MOST_VOXELS or max(shape) > LONGEST_AXIS:
-        raise InputError(
-            f"The header claims {shown} voxels, over the limit of {MOST_VOXELS:,} in all and "
-            f"{LONGEST_AXIS:,} along an axis. If that is its true size, cut the scan into parts."
-        )
+    check_limits(shape)
     return shape[:3]
+
+
+def check_limits(sizes: Sequence[int]) -> None:
+    if math.prod(sizes) > MOST_VOXELS or max(sizes, default=0) > LONGEST_AXIS:
+        raise InputError(
+            f"The header claims {'×'.join(map(str, sizes))} voxels, over the limit of {MOST_VOXELS:,} in all "
+            f"and {LONGEST_AXIS:,} along an axis. If that is its true size, cut the scan into parts."
+        )
 
 
 def check_room(voxel_bytes: int, file_bytes: int, *, deflated: bool) -> None:

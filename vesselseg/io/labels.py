@@ -4,16 +4,16 @@ import os
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.io.alignment import align
 from vesselseg.io.files import PathLike, naming
-from vesselseg.io.formats import reader_name, split_ending
+from vesselseg.io.formats import is_nrrd, reader_name
 from vesselseg.io.scans import IN_MEMORY, Scan, as_scan, read_scan
 from vesselseg.io.voxels import pieces
 
@@ -28,30 +28,30 @@ _GREY = (
 _SIDE_WORDS = r"left|right|links|rechts|gauche|droite?|sinist(?:er|ra)|dext(?:er|ra)|izquierd[ao]|derech[ao]"
 
 
+def checked_names(given: dict[str, int]) -> dict[str, int]:
+    """Classes in the order of their numbers, with one spelling of `background` and `ignore`."""
+    names: dict[str, int] = {"background": 0}
+    for name, value in sorted(given.items(), key=lambda item: item[1]):
+        plain = name.strip().lower()
+        if not 0 <= value <= HIGHEST_CLASS:
+            raise ValueError(f"{name!r} is {value}, but class numbers go from 0 to {HIGHEST_CLASS}")
+        if (plain == "background" and value) or (plain == "ignore" and not value):
+            raise ValueError(f"{name!r} is {value}, but 0 and only 0 is the background")
+        if value and value in names.values():
+            raise ValueError(f"{name!r} shares the number {value} with another class")
+        if value:
+            names["ignore" if plain == "ignore" else name] = value
+    if not names.keys() - {"background", "ignore"}:
+        raise ValueError('There is no class to segment. Add one, such as "vessel": 1')
+    return names
+
+
 class Labels(BaseModel):
     """Class numbers by name. `background` is 0, `ignore` marks unlabelled voxels, and gaps are allowed."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    names: dict[str, int]
-
-    @field_validator("names")
-    @classmethod
-    def _checked(cls, given: dict[str, int]) -> dict[str, int]:
-        names: dict[str, int] = {"background": 0}
-        for name, value in sorted(given.items(), key=lambda item: item[1]):
-            plain = name.strip().lower()
-            if not 0 <= value <= HIGHEST_CLASS:
-                raise ValueError(f"{name!r} is {value}, but class numbers go from 0 to {HIGHEST_CLASS}")
-            if (plain == "background" and value) or (plain == "ignore" and not value):
-                raise ValueError(f"{name!r} is {value}, but 0 and only 0 is the background")
-            if value and value in names.values():
-                raise ValueError(f"{name!r} shares the number {value} with another class")
-            if value:
-                names["ignore" if plain == "ignore" else name] = value
-        if not names.keys() - {"background", "ignore"}:
-            raise ValueError('There is no class to segment. Add one, such as "vessel": 1')
-        return names
+    names: Annotated[dict[str, int], AfterValidator(checked_names)]
 
     @property
     def foreground(self) -> dict[str, int]:
@@ -83,7 +83,7 @@ def read_labels(path: PathLike, *, labels: Labels | None = None, onto: Grid | No
     are matched to `labels` by name.
     """
     reader = reader_name(path)
-    if split_ending(Path(path).name)[1].endswith((".nrrd", ".nhdr")):
+    if is_nrrd(Path(path)):
         from vesselseg.io.slicer import read_segmentation
 
         with naming(path):

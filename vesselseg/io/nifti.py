@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,14 @@ from vesselseg.io.headers import (
     make_grid,
     spans_space,
 )
-from vesselseg.io.voxels import MOST_SURPLUS_BYTES, SURPLUS, naming_stream_faults, pieces, working_dtype
+from vesselseg.io.voxels import (
+    MOST_SURPLUS_BYTES,
+    SURPLUS,
+    naming_stream_faults,
+    pieces,
+    working_dtype,
+    write_voxels,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +42,6 @@ _GEOMETRY_FIELDS = (
     *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
 )
 _UNIT_CODES = {1: "meter", 2: "mm", 3: "micron"}
-_SLAB_BYTES = 2**22
 _DAMAGED = "The NIfTI header is damaged. Export the scan again."
 
 
@@ -92,17 +98,9 @@ def write_nifti(path: PathLike, voxels: np.ndarray, grid: Grid, *, scale: float 
     header.set_data_dtype(dtype)
     header.set_slope_inter(scale or 1, 0)
     header.set_data_offset(header.single_vox_offset)
-    slices = max(1, _SLAB_BYTES // (math.prod(grid.shape[:2]) * dtype.itemsize))
-    zipped = path.suffix.lower() == ".gz"
-    with (
-        atomic_path(path) as partial,
-        partial.open("wb") as file,
-        igzip.IGzipFile("", "wb", 1, file, mtime=0) if zipped else nullcontext(file) as stream,
-    ):
-        stream.write(header.binaryblock + bytes(4))
-        for volume in voxels.T if voxels.ndim == 4 else [voxels.T]:
-            for start in range(0, len(volume), slices):
-                stream.write(np.ascontiguousarray(volume[start : start + slices], dtype).data.cast("B"))
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        zipped = path.suffix.lower() == ".gz"
+        write_voxels(file, voxels, dtype, zipped=zipped, header=header.binaryblock + bytes(4))
 
 
 @contextmanager
@@ -157,11 +155,8 @@ def _forms(header: Nifti1Header) -> list[np.ndarray]:
     if header["qform_code"] > 0:
         tidy = type(header)(header.binaryblock, header.endianness, check=False)
         tidy["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *np.abs(header["pixdim"][1:4])]
-        try:
-            with np.errstate(all="ignore"):
-                forms.append(tidy.get_qform())
-        except (ValueError, HeaderDataError):
-            pass  # not a rotation
+        with suppress(ValueError, HeaderDataError), np.errstate(all="ignore"):  # not a rotation
+            forms.append(tidy.get_qform())
     return [form for form in forms if spans_space(form)]
 
 

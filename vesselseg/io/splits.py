@@ -1,13 +1,32 @@
 """Cross-validation folds, in the layout of nnU-Net's splits_final.json."""
 
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from vesselseg.io.files import PathLike
+from vesselseg.io.json_files import read_json
 
 Splits = list[dict[str, list[str]]]
 
 FOLDS = 5
 _NNUNET_SEED = 12345
+
+
+class _Fold(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    train: list[str]
+    val: list[str]
+
+
+def read_splits(path: PathLike) -> Splits:
+    return [
+        {part: [unicodedata.normalize("NFC", name) for name in names] for part, names in fold}
+        for fold in read_json(path, list[_Fold])
+    ]
 
 
 def make_splits(case_names: Iterable[str]) -> Splits:

@@ -1,8 +1,9 @@
-"""Voxel arrays and compressed streams, worked through in pieces so that no temporary is as large as a scan."""
+"""Voxel arrays, worked through in pieces so that no temporary is as large as a scan."""
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import BinaryIO
 
 import numpy as np
 from isal import igzip, isal_zlib
@@ -14,6 +15,7 @@ from vesselseg.io.headers import CUT_OFF, NOT_GREY
 logger = logging.getLogger(__name__)
 
 PIECE = 2**18  # voxels; a piece and its temporaries stay in the CPU's cache
+_SLAB_BYTES = 2**22
 MOST_SURPLUS_BYTES = 2**26  # in a file, before its voxels or after them
 SURPLUS = "The file holds far more data than its header describes. Export the scan again."
 
@@ -54,6 +56,18 @@ def finite_voxels(voxels: np.ndarray, source: object, *, ours: bool = True) -> n
         count += int(np.count_nonzero(missing))
     logger.warning("%s: %d voxels are NaN or infinite, and count as background.", printable(source), count)
     return voxels
+
+
+def write_voxels(
+    file: BinaryIO, voxels: np.ndarray, dtype: np.dtype, *, zipped: bool, header: bytes = b""
+) -> None:
+    """Write `header`, then 3D or 4D `voxels` in Fortran order. The same voxels give the same bytes."""
+    slices = max(1, _SLAB_BYTES // (voxels[:, :, 0].size * dtype.itemsize))
+    with igzip.IGzipFile("", "wb", 1, file, mtime=0) if zipped else nullcontext(file) as stream:
+        stream.write(header)
+        for volume in voxels.T if voxels.ndim == 4 else [voxels.T]:
+            for start in range(0, len(volume), slices):
+                stream.write(np.ascontiguousarray(volume[start : start + slices], dtype).data.cast("B"))
 
 
 @contextmanager
