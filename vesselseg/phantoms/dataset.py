@@ -11,6 +11,8 @@ from vesselseg.io.nifti import write_nifti
 from vesselseg.phantoms.generator import find_kind, label_names, make_phantom
 from vesselseg.progress import progress_bar
 
+_DESCRIPTION = "Phantoms made by vesselseg"
+
 
 def write_phantom_dataset(
     folder: PathLike,
@@ -33,6 +35,9 @@ def write_phantom_dataset(
     folder, chosen = Path(folder), find_kind(kind)
     if not 0 <= spacing_jitter < 1:
         raise InputError(f"spacing_jitter is a share from 0 to below 1, not {spacing_jitter}.")
+    index = folder / "dataset.json"
+    if index.exists() and _DESCRIPTION.encode() not in index.read_bytes():
+        raise InputError(f"{folder} holds a dataset that is not made of phantoms. Choose another folder.")
     parts = [("Tr", kind, labelled), ("Un", f"{kind}_un", unlabelled), ("Ts", f"{kind}_ts", test)]
     cases = [(part, number) for part, (_, _, count) in enumerate(parts) for number in range(count)]
     for part, number in progress_bar(iterable=cases, desc="phantoms", unit="case"):
@@ -47,10 +52,11 @@ def write_phantom_dataset(
         if ending != "Un":
             write_nifti(folder / f"labels{ending}" / f"{case}.nii.gz", phantom.labels, phantom.grid)
     description = {
+        "description": _DESCRIPTION,
         "channel_names": {"0": chosen.channel},
         "labels": label_names(sided=sided),
         "numTraining": labelled,
         "file_ending": ".nii.gz",
     }
-    write_json(folder / "dataset.json", description)
+    write_json(index, description)
     return folder

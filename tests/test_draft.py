@@ -1,0 +1,182 @@
+import subprocess
+import sys
+from itertools import permutations, product
+
+import nibabel as nib
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from hypothesis import given
+from hypothesis import strategies as st
+from tubes import axis_distance, dice, load, save, scanned
+
+from vesselseg.classical.draft import draft, draft_scan
+from vesselseg.cli.main import main
+from vesselseg.errors import InputError
+from vesselseg.geometry.orientation import Layout
+from vesselseg.phantoms.generator import make_phantom
+
+EYE = np.eye(4)
+SHAPE = (48, 64, 64)
+DISTANCE = axis_distance(SHAPE, direction=(5, 1, 0))
+TUBE = DISTANCE <= 2.5
+
+
+def as_ct(image):
+    """With air along one side."""
+    image[:, :6] = -1000
+    return image
+
+
+@pytest.mark.parametrize("radius", [1.5, 4, 14])
+@pytest.mark.parametrize("blood", [None, 350, 800], ids=["MR", "CT", "CT as dense as bone"])
+def test_thin_and_thick_tubes_come_out_solid(radius, blood):
+    tube = radius >= DISTANCE
+    image = as_ct(scanned(tube, tissue=40, blood=blood)) if blood else scanned(tube)
+    mask = draft_scan(image, EYE).mask
+    assert dice(mask, tube) > 0.9
+    assert mask[radius - 1 >= DISTANCE].all()
+
+
+def test_dark_vessels_need_the_flag():
+    image = scanned(TUBE, tissue=400, blood=100).astype(np.uint16)
+    assert dice(draft_scan(image, EYE, dark=True).mask, TUBE) > 0.9
+    assert not draft_scan(image, EYE).mask[TUBE].any()
+
+
+@pytest.mark.parametrize(("method", "least"), [("otsu", 0.9), ("frangi", 0.7)])
+def test_the_plain_methods_find_a_tube(method, least):
+    assert dice(draft_scan(scanned(TUBE), EYE, method=method).mask, TUBE) > least
+
+
+def test_a_ball_and_a_sheet_that_touches_the_vessel_are_left_out():
+    i, j, k = np.indices(SHAPE)
+    ball, sheet = (i - 24) ** 2 + (j - 12) ** 2 + (k - 12) ** 2 < 16, np.abs(i - 40) < 3
+    mask = draft_scan(scanned(TUBE | ball | sheet), EYE).mask
+    assert mask[TUBE & (i < 34)].mean() > 0.95
+    assert not mask[ball].any() and mask[sheet].mean() < 0.02
+
+
+def test_bone_is_left_out_of_ct():
+    bone = np.roll(DISTANCE <= 5, 18, axis=2)
+    image = as_ct(scanned(TUBE + 3.0 * bone, tissue=40, blood=340))
+    assert dice(draft_scan(image, EYE).mask, TUBE) > 0.9
+
+
+@pytest.mark.parametrize(("kind", "least"), [("mra", 0.8), ("microscopy", 0.5)])
+def test_phantoms_are_drafted(kind, least):
+    phantom = make_phantom(kind, shape=(96, 96, 48))
+    assert dice(draft_scan(phantom.image, phantom.grid.affine).mask, phantom.labels) > least
+
+
+def test_all_48_layouts_give_one_mask():
+    phantom = make_phantom(shape=(40, 36, 28), spacing=(0.5, 0.6, 0.8))
+    expected = draft_scan(phantom.image, phantom.grid.affine).mask
+    assert expected.any()
+    for order, flips in product(permutations(range(3)), product([False, True], repeat=3)):
+        layout = Layout(order, flips)
+        affine = layout.apply_to_affine(phantom.grid.affine, phantom.grid.shape)
+        assert np.array_equal(layout.undo(draft_scan(layout.apply(phantom.image), affine).mask), expected)
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "otsu"}, {"method": "frangi"}, {"dark": True}])
+def test_ct_filler_changes_nothing(options):
+    phantom = make_phantom("ct", shape=(64, 64, 32))
+    outside = axis_distance(phantom.grid.shape, direction=(0, 0, 1)) > 33
+    masks = [
+        draft_scan(np.where(outside, filler, phantom.image), phantom.grid.affine, **options).mask
+        for filler in (-1024, -2048, -3024)
+    ]
+    assert masks[0].any() and np.array_equal(masks[0], masks[1]) and np.array_equal(masks[0], masks[2])
+
+
+@given(
+    gain=st.sampled_from([1e-6, 0.01, 3, 1e6]), offset=st.integers(0, 3000), unit=st.sampled_from([1e-3, 7])
+)
+def test_units_of_intensity_and_length_do_not_matter(gain, offset, unit):
+    image = scanned(TUBE[:24, 16:48, 16:48])
+    changed = draft_scan((image + offset) * gain, np.diag([unit, unit, unit, 1])).mask
+    assert dice(changed, draft_scan(image, EYE).mask) > 0.99
+
+
+@given(shape=st.tuples(*[st.integers(1, 24)] * 3), noise=st.sampled_from([0, 10]), dark=st.booleans())
+def test_noise_alone_holds_no_vessel(shape, noise, dark):
+    assert not draft_scan(scanned(np.zeros(shape), noise=noise), EYE, dark=dark).mask.any()
+
+
+def test_a_single_slice_is_drafted():
+    line = TUBE[:, :, 32:33]
+    assert dice(draft_scan(scanned(line), EYE).mask, line) > 0.9
+
+
+def test_paths_and_images_give_one_mask(tmp_path):
+    path = save(tmp_path / "scan.nii.gz", scanned(TUBE))
+    expected = draft_scan(scanned(TUBE), EYE).mask
+    for source in (str(path), nib.load(path), sitk.ReadImage(path)):
+        assert np.array_equal(draft_scan(source).mask, expected)
+
+
+@pytest.mark.parametrize("method", ["combined", "frangi", "otsu"])
+def test_a_region_confines_the_mask(method):
+    region = np.indices(SHAPE)[0] < 24
+    mask = draft_scan(scanned(TUBE), EYE, method=method, region=region).mask
+    assert dice(mask, TUBE & region) > 0.7 and not mask[~region].any()
+    assert not draft_scan(scanned(TUBE), EYE, method=method, region=region & False).mask.any()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "frangy"}, "Did you mean frangi"),
+        ({"scales": [1, 0]}, "above 0"),
+        ({"scales": [1e9]}, "wider than the scan"),
+        ({"region": np.ones((2, 2, 2))}, "shape"),
+    ],
+)
+def test_wrong_options_are_named(options, message):
+    with pytest.raises(InputError, match=message):
+        draft_scan(scanned(TUBE), EYE, **options)
+
+
+def test_the_command_writes_masks_and_vesselness(tmp_path):
+    affine = np.array([[0, -0.5, 0, 9], [0.5, 0, 0, -4], [0, 0, 0.5, 2], [0, 0, 0, 1]])
+    scan = save(tmp_path / "in/a b_0000.nii.gz", scanned(TUBE), affine)
+    assert (
+        main(["draft", "-i", scan.parent, "-o", tmp_path / "out", "--save-vesselness", "--scales", 0.5, 1])
+        == 0
+    )
+    expected = draft_scan(scan, scales=[0.5, 1], keep_vesselness=True)
+    assert np.array_equal(load(tmp_path / "out/a b.nii.gz"), expected.mask)
+    assert np.array_equal(nib.load(tmp_path / "out/a b.nii.gz").affine, affine)
+    assert np.allclose(load(tmp_path / "out/vesselness/a b.nii.gz"), expected.vesselness, atol=1e-4)
+
+
+def test_a_bad_case_costs_only_itself_and_an_empty_one_is_named(tmp_path, capsys):
+    for case, image in {"good": scanned(TUBE), "bad": scanned(TUBE), "blank": scanned(TUBE & False)}.items():
+        save(tmp_path / f"in/{case}.nii.gz", image)
+    draft(str(tmp_path / "in"), str(tmp_path / "out"), save_vesselness=True)
+    (tmp_path / "in/bad.nii.gz").write_bytes(b"")
+    assert main(["draft", "-i", tmp_path / "in", "-o", tmp_path / "out"]) == 1
+    assert sorted(path.name for path in tmp_path.glob("out/**/*.gz")) == ["blank.nii.gz", "good.nii.gz"]
+    errors = capsys.readouterr().err
+    assert "error: bad" in errors and "warning: blank: No vessel" in errors
+
+
+def test_scans_and_masks_are_not_overwritten(tmp_path):
+    scan = save(tmp_path / "in/a.nii.gz", scanned(TUBE))
+    mask = save(tmp_path / "masks/a.nii.gz", np.ones(SHAPE, np.uint8))
+    for output in (scan.parent, mask.parent):
+        with pytest.raises(InputError, match="overwrite"):
+            draft(scan, output, masks=mask.parent)
+    assert load(mask).all() and np.array_equal(load(scan), scanned(TUBE))
+
+
+def test_drafting_imports_nothing_heavy():
+    heavy = "{'torch', 'SimpleITK', 'pandas', 'skimage', 'scipy.ndimage'}"
+    code = f"import sys, vesselseg.classical.draft; sys.exit(' '.join({heavy} & set(sys.modules)) or 0)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("name", ["willis_cta.mha", "willis_mra.mha", "fistula_mr.nii.gz"])
+def test_real_crops_give_a_sparse_mask(shared, name):
+    assert 0.02 < draft_scan(shared / "data/small_scans" / name).mask.mean() < 0.06

@@ -1,0 +1,137 @@
+"""A first vessel mask, with no model and no labels."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from vesselseg.batch import MOST_WORKERS, Outcome, run_cases, usable_cores
+from vesselseg.classical.levels import choose_scales, in_hounsfield_units, sample
+from vesselseg.classical.methods import METHODS, Angiogram
+from vesselseg.classical.regions import Regions
+from vesselseg.errors import InputError, unknown_name
+from vesselseg.geometry.grid import Grid
+from vesselseg.geometry.orientation import nearest_layout
+from vesselseg.io.cases import find_scans, refuse_overwriting
+from vesselseg.io.files import PathLike, printable
+from vesselseg.io.nifti import write_nifti
+from vesselseg.io.scans import as_scan, read_scan
+
+logger = logging.getLogger(__name__)
+
+_AIR_HU, _FAT_HU, _BONE_HU = -1000, -100, 700
+_EMPTY_CURE = "Check the scan and any mask, and use --dark if and only if the vessels are dark."
+_VESSELNESS_STEPS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """On the scan's own grid: a uint8 mask of 0 and 1, and if asked for the float32 vesselness, 0 to 1."""
+
+    mask: np.ndarray
+    vesselness: np.ndarray | None
+    grid: Grid
+
+
+def draft_scan(
+    source: Any,
+    affine: np.ndarray | None = None,
+    *,
+    method: str = "combined",
+    dark: bool = False,
+    scales: Sequence[float] | None = None,
+    region: np.ndarray | None = None,
+    keep_vesselness: bool = False,
+    workers: int | None = None,
+) -> Draft:
+    """Draft one scan: a path, a `Scan`, a nibabel or SimpleITK image, or an array with its affine.
+
+    `method` is "combined", "frangi" or "otsu". `dark` looks for vessels darker than their surroundings.
+    `scales` are Gaussian widths in mm. `region` is a boolean array of the scan's shape: thresholds come
+    from it alone, and the mask stays inside it.
+    """
+    _check_options(method, scales)
+    scan = as_scan(source, affine)
+    if region is not None and np.shape(region) != scan.voxels.shape:
+        raise InputError(f"The region has the shape {np.shape(region)}, but the scan {scan.voxels.shape}.")
+    # In one layout, even the rounding is the same however the scan was stored.
+    layout = nearest_layout(scan.grid.affine)
+    volume, is_ct = _with_bright_vessels(np.ascontiguousarray(layout.apply(scan.voxels)), dark)
+    finest = min(scan.grid.spacing)
+    spacing = [round(side / finest, 4) for side in layout.reorder(scan.grid.spacing)]
+    widths = choose_scales(volume, spacing) if scales is None else [scale / finest for scale in scales]
+    if max(widths) > 4 * max(np.multiply(volume.shape, spacing)):
+        raise InputError(
+            f"A scale of {max(widths) * finest:g} mm is far wider than the scan. Scales are in mm."
+        )
+    inside = None if region is None else np.ascontiguousarray(layout.apply(np.asarray(region)), bool)
+    angiogram = Angiogram(volume, spacing, widths, inside, is_ct, workers)
+    mask = layout.undo(METHODS[method](angiogram).view(np.uint8))
+    return Draft(mask, layout.undo(angiogram.vesselness) if keep_vesselness else None, scan.grid)
+
+
+def draft(
+    scans: PathLike,
+    output: PathLike,
+    *,
+    method: str = "combined",
+    dark: bool = False,
+    scales: Sequence[float] | None = None,
+    masks: PathLike | None = None,
+    brain_mask: str | None = None,
+    save_vesselness: bool = False,
+) -> Outcome[Path]:
+    """Draft a file or a folder of scans into `output/<case>.nii.gz`. Gives each case's mask file.
+
+    `masks` and `brain_mask` are those of `Regions`, and the other options those of `draft_scan`.
+    `save_vesselness` also writes `output/vesselness/<case>.nii.gz`.
+    """
+    _check_options(method, scales)
+    regions, cases = Regions(masks, brain_mask), find_scans(Path(scans))
+    files = {case: [Path(output, part, f"{case}.nii.gz") for part in ("", "vesselness")] for case in cases}
+    inputs = [path for paths in cases.values() for path in paths] + regions.inputs
+    refuse_overwriting([path for paths in files.values() for path in paths], inputs)
+    Path(output).mkdir(parents=True, exist_ok=True)
+    at_once = min(len(cases), usable_cores(), MOST_WORKERS)
+
+    def draft_case(case: str) -> Path:
+        mask_file, vesselness_file = files[case]
+        for older in files[case]:
+            older.unlink(missing_ok=True)
+        scan = read_scan(cases[case][0])
+        result = draft_scan(
+            scan,
+            method=method,
+            dark=dark,
+            scales=scales,
+            region=regions.of(case, scan),
+            keep_vesselness=save_vesselness,
+            workers=usable_cores() // at_once,
+        )
+        if not result.mask.any():
+            logger.warning("%s: No vessel was found. %s", printable(case), _EMPTY_CURE)
+        if result.vesselness is not None:
+            steps = np.rint(result.vesselness * _VESSELNESS_STEPS).astype(np.int16)
+            write_nifti(vesselness_file, steps, scan.grid, scale=1 / _VESSELNESS_STEPS)
+        write_nifti(mask_file, result.mask, scan.grid)
+        return mask_file
+
+    return run_cases(draft_case, cases, title="draft", workers=at_once)
+
+
+def _check_options(method: str, scales: Sequence[float] | None) -> None:
+    if method not in METHODS:
+        raise unknown_name("method", method, METHODS)
+    if scales is not None and not (len(scales) and all(0 < scale < np.inf for scale in scales)):
+        raise InputError(f"Scales are one or more widths in mm, each above 0, not {list(scales)}.")
+
+
+def _with_bright_vessels(volume: np.ndarray, dark: bool) -> tuple[np.ndarray, bool]:
+    """The volume to filter, and whether it is CT with bright vessels. CT is windowed, filler and all."""
+    is_ct = in_hounsfield_units(sample(volume))
+    if is_ct:
+        volume = volume.clip(_AIR_HU if dark else _FAT_HU, _BONE_HU)
+    return (np.negative(volume, dtype=np.float32), False) if dark else (volume, is_ct)

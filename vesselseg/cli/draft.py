@@ -1,0 +1,44 @@
+"""vesselseg draft"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from vesselseg.cli.common import finish
+from vesselseg.cli.masks import add_mask_flags
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("-i", "--input", required=True, type=Path, metavar="SCANS", help="a scan or a folder")
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="FOLDER", help="where masks go")
+    parser.add_argument(
+        "--method",
+        choices=("combined", "frangi", "otsu"),
+        default="combined",
+        help="vesselness with intensity (default), vesselness alone, or intensity alone",
+    )
+    parser.add_argument("--dark", action="store_true", help="vessels are darker than their surroundings")
+    parser.add_argument(
+        "--scales",
+        nargs="+",
+        type=float,
+        metavar="MM",
+        help="Gaussian widths, each about 0.7 of a vessel radius (default: chosen from the scan)",
+    )
+    add_mask_flags(parser)
+    parser.add_argument("--save-vesselness", action="store_true", help="also write FOLDER/vesselness/")
+
+
+def run(arguments: Namespace) -> int:
+    from vesselseg.classical.draft import draft
+
+    outcome = draft(
+        arguments.input,
+        arguments.output,
+        method=arguments.method,
+        dark=arguments.dark,
+        scales=arguments.scales,
+        masks=arguments.masks,
+        brain_mask=arguments.brain_mask,
+        save_vesselness=arguments.save_vesselness,
+    )
+    return finish(outcome, arguments.output)
