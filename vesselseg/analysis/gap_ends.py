@@ -10,20 +10,24 @@ from vesselseg.analysis.skeleton import quick_tree
 
 # Cosines of the widest turn from an end's heading.
 _TO_OTHER_END = np.cos(np.radians(80))
-_TO_OWN_PIECE = np.cos(np.radians(55))
-_TO_SIDE = np.cos(np.radians(50))
+_TO_SIDE = np.cos(np.radians(60))
+_HEAD_ON = np.cos(np.radians(35))
 _PARALLEL = np.cos(np.radians(30))  # vessels at a smaller angle run alongside
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """Two centreline points in mm, with the pieces that they lie in and the free ends (one or two) used."""
+    """Two centreline points in mm, with the pieces that they lie in and the free ends (one or two) used.
+
+    It is `evident` if the shapes alone leave little doubt.
+    """
 
     start: np.ndarray
     stop: np.ndarray
     radius: float
     pieces: tuple[int, int]
     ends: frozenset[int]
+    evident: bool = False
 
 
 class _Places:
@@ -45,7 +49,7 @@ class _Places:
 def find_candidates(
     segments: list[Segment], voxels: np.ndarray, max_gap: float, voxel: float
 ) -> list[Candidate]:
-    """For each free end, the ends that face it and the sides of other pieces that it heads for.
+    """For each free end, the ends that face it and the sides of vessels that it heads for.
 
     `voxels` (N, 3) are the mask's, in mm, and `voxel` is the size of one.
     """
@@ -111,22 +115,20 @@ def _facing(ends: _Places, end: int, reach: float, voxel: float) -> Iterator[Can
     # Across a bend the chord follows the mean of both headings. Between neighbours it steps sideways.
     step = np.linalg.norm(np.cross(chords, unit(heading - back)), axis=1)
     alongside = (-back @ heading > _PARALLEL) & (step > radius + ends.radii[others] + voxel)
-    closes_loop = (worst >= _TO_OWN_PIECE) & (heading.any() | back.any(axis=1))
-    fits = np.where(ends.pieces[others] == ends.pieces[end], closes_loop, worst >= _TO_OTHER_END) & ~alongside
-    for other in others[fits]:
+    fits = (worst >= _TO_OTHER_END) & ~alongside
+    for other, alignment in zip(others[fits], worst[fits], strict=True):
         pieces = (ends.pieces[end], ends.pieces[other])
-        yield Candidate(
-            point, ends.points[other], min(radius, ends.radii[other]), pieces, frozenset({end, other})
-        )
+        evident = alignment >= (_HEAD_ON if pieces[0] == pieces[1] else _TO_SIDE)
+        narrower = min(radius, ends.radii[other])
+        yield Candidate(point, ends.points[other], narrower, pieces, frozenset({end, other}), evident)
 
 
 def _headed_for(ends: _Places, end: int, sides: _Places, reach: float) -> Iterator[Candidate]:
-    """The best place on each other piece for a branch that has come off it."""
+    """The best place on each piece for a branch that has come off it."""
     point, heading = ends.points[end], ends.directions[end]
     targets = sides.near(point, reach)
-    targets = targets[sides.pieces[targets] != ends.pieces[end]]
-    if not len(targets):
-        return
+    if not heading.any():
+        targets = targets[sides.pieces[targets] != ends.pieces[end]]
     chords = sides.points[targets] - point
     alignment = _alignment(heading, chords)
     fits = (alignment >= _TO_SIDE) & (np.abs(sides.directions[targets] @ heading) <= _PARALLEL)

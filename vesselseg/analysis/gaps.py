@@ -10,8 +10,13 @@ from vesselseg.analysis.gap_ends import Candidate, find_candidates
 from vesselseg.analysis.gap_paths import likeliest_paths
 from vesselseg.analysis.graph import trace
 from vesselseg.analysis.pruning import prune
-from vesselseg.analysis.skeleton import centreline
-from vesselseg.analysis.voxels import nonzero_points, within
+from vesselseg.analysis.skeleton import inscribed_radii
+from vesselseg.analysis.thinning import thin
+from vesselseg.analysis.voxels import STEPS, VoxelSet, nonzero_points, within
+
+_NEARNESS = np.exp(-np.abs(STEPS).sum(axis=1))  # of a neighbour across a face, an edge or a corner
+_HALO_SAMPLE = 4000
+_OVER_HALO = 1.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,28 +52,51 @@ def find_bridges(
     """The gaps of `mask` that a path crosses without falling under `min_probability` (0 to 1).
 
     `probability` is the foreground's, as uint8 from 0 to 255. Each free end gets one bridge at most. It
-    leads to an end that faces it, or to the side of a piece that is not connected in another way.
+    leads to an end that faces it, or to the side of a vessel that it heads for.
     """
-    size = np.array(spacing, float)
-    voxel = float(size.prod() ** (1 / 3))
-    segments = prune(trace(*centreline(mask, spacing), np.diag([*size, 1])), voxel)
-    candidates = find_candidates(segments, nonzero_points(mask) * size, max_gap_mm, voxel) if segments else []
-    if not candidates:
+    size, points = np.array(spacing, float), nonzero_points(mask)
+    vessel, voxel = VoxelSet(points), float(size.prod() ** (1 / 3))
+    line = thin(points, spacing)
+    segments = prune(
+        trace(line, inscribed_radii(line, vessel, mask.shape, spacing), np.diag([*size, 1])), voxel
+    )
+    if not segments or not (candidates := find_candidates(segments, points * size, max_gap_mm, voxel)):
         return []
-    starts, stops = (
-        np.array([(candidate.start, candidate.stop) for candidate in candidates]) / size
-    ).swapaxes(0, 1)
+    pairs = np.array([(candidate.start, candidate.stop) for candidate in candidates]) / size
     least = max(math.ceil(255 * min_probability - 1e-6), 1)
+    paths = likeliest_paths(pairs[:, 0], pairs[:, 1], mask, probability, least)
+    halo = _Halo(vessel, probability)
     offers = [
         (candidate, bridge)
-        for candidate, path in zip(
-            candidates, likeliest_paths(starts, stops, mask, probability, least), strict=True
-        )
+        for candidate, path in zip(candidates, paths, strict=True)
         if path is not None
         and (bridge := _bridge_on(path, mask, probability, size, candidate.radius))
         and bridge.length_mm <= max_gap_mm * (1 + 1e-5)
+        and (candidate.evident or halo.is_outshone_by(bridge))
     ]
     return _best_of(offers)
+
+
+class _Halo:
+    """The probability that a network spills around any vessel. It grows with a voxel's vessel neighbours."""
+
+    def __init__(self, vessel: VoxelSet, probability: np.ndarray) -> None:
+        self._vessel = vessel
+        keys = vessel.halo()
+        sample = vessel.points_of(keys[:: len(keys) // _HALO_SAMPLE + 1])
+        sample = sample[within(sample, probability.shape)]
+        spills = probability[tuple(sample.T)] / 255 / self._contact(sample)
+        self._per_contact = np.median(spills) if len(spills) else 0
+
+    def _contact(self, points: np.ndarray) -> np.ndarray:
+        return (
+            self._vessel.holds((points[:, None] + STEPS).reshape(-1, 3)).reshape(-1, len(STEPS)) @ _NEARNESS
+        )
+
+    def is_outshone_by(self, bridge: Bridge) -> bool:
+        """If not, the bridge may just creep through the halos of two vessels that pass each other."""
+        gap = bridge.path[~self._vessel.holds(bridge.path)]
+        return bool(bridge.mean_probability >= _OVER_HALO * self._per_contact * self._contact(gap).mean())
 
 
 def _bridge_on(
@@ -101,7 +129,8 @@ def _best_of(offers: list[tuple[Candidate, Bridge]]) -> list[Bridge]:
     bridges = []
     for candidate, bridge in sorted(offers, key=doubt):
         smaller, larger = sorted((joined.setdefault(piece, {piece}) for piece in candidate.pieces), key=len)
-        if candidate.ends & used or (smaller is larger and len(candidate.ends) == 1):
+        is_second_link = smaller is larger and candidate.pieces[0] != candidate.pieces[1]
+        if candidate.ends & used or (is_second_link and len(candidate.ends) == 1):
             continue
         used |= candidate.ends
         if smaller is not larger:
