@@ -1,12 +1,25 @@
 """Flags and endings that several commands share."""
 
 import sys
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vesselseg.batch import Outcome
+
+
+def positive_int(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "-m", "--model", type=Path, required=True, help="a run's folder, a fold's folder or a model file"
+    )
+    parser.add_argument("-f", "--folds", nargs="+", metavar="FOLD", help="default: the run's finished folds")
 
 
 def add_device(parser: ArgumentParser) -> None:

@@ -1,0 +1,101 @@
+"""The plan: every choice made for a dataset, in one editable file. All triples are (z, y, x)."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
+
+from vesselseg.io.labels import Labels
+
+Edge = Annotated[int, Field(ge=1, le=1024)]
+Size = tuple[Edge, Edge, Edge]
+Ratio = Annotated[float, Field(ge=1, le=4)]
+Stride = tuple[Literal[1, 2], Literal[1, 2], Literal[1, 2]]
+Kernel = tuple[Literal[1, 3], Literal[1, 3], Literal[1, 3]]
+
+
+class Record(BaseModel):
+    """Stored settings: immutable, and strict about field names."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class PerScan(Record):
+    """Scale each scan by its own intensities."""
+
+    method: Literal["per_scan"] = "per_scan"
+
+
+class Window(Record):
+    """Clip to a window, then scale every scan alike. For CT, whose values are absolute."""
+
+    method: Literal["ct"] = "ct"
+    low: float
+    high: float
+    mean: float
+    std: PositiveFloat
+
+    @model_validator(mode="after")
+    def _is_open(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError("low must be below high")
+        return self
+
+
+class Preprocessing(Record):
+    spacing_mm: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+    tolerance: tuple[Ratio, Ratio, Ratio]  # an axis within this factor of the spacing is not resampled
+    normalization: list[Annotated[PerScan | Window, Field(discriminator="method")]]  # one per channel
+
+
+class Level(Record):
+    """One resolution of a U-shaped network."""
+
+    stride: Stride  # from the level above; for the first level, from the scan
+    kernel: Kernel
+    width: Annotated[int, Field(ge=1, le=1024)]
+
+
+class NetworkPlan(Record):
+    norm: Literal["batch", "instance"]
+    levels: Annotated[list[Level], Field(min_length=1, max_length=7)]
+
+
+class Task(Record):
+    """What goes in and what comes out: the part of a plan that its models carry with them."""
+
+    channels: Annotated[list[str], Field(min_length=1)]
+    labels: Labels
+    preprocessing: Preprocessing
+    mirror_axes: list[Literal[0, 1, 2]]
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if len(self.preprocessing.normalization) != len(self.channels):
+            raise ValueError("preprocessing.normalization needs one entry per channel")
+        if len(set(self.mirror_axes)) < len(self.mirror_axes):
+            raise ValueError("mirror_axes names an axis twice")
+        return self
+
+
+class Plan(Task):
+    format_version: Literal[1] = 1
+    patch_size: Size
+    batch_size: Annotated[int, Field(ge=1, le=1024)]
+    network: NetworkPlan
+    reasons: dict[str, str] = {}
+    checksum: str = ""  # of what the planner wrote, to tell an edited plan
+
+
+class Workspace:
+    """Where one dataset's plan, cache and runs are kept."""
+
+    def __init__(self, workdir: Path, dataset_name: str) -> None:
+        self.folder = workdir / dataset_name
+        self.fingerprint = self.folder / "fingerprint.json"
+        self.plan = self.folder / "plans.json"
+        self.splits = self.folder / "splits_final.json"
+        self.cache = self.folder / "cache"
+
+    def cached(self, case: str) -> Path:
+        return self.cache / f"{case}.npz"

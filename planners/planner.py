@@ -1,0 +1,146 @@
+"""The planning rules. Each method makes one choice and says why."""
+
+from collections.abc import Iterable
+from math import prod
+
+import numpy as np
+
+from vesselseg.io.dataset import is_ct
+from vesselseg.planners.fingerprint import AIR_HU, Fingerprint, typical
+from vesselseg.planners.plan import NetworkPlan, PerScan, Plan, Preprocessing, Window
+from vesselseg.planners.topology import plan_levels, plan_patch
+
+_TOLERANCE = 1.25
+_FRAGILE_RADIUS = 1.5  # in voxels: thinner vessels break when they are resampled
+_AMPLE_RADIUS = 4.0  # in voxels: a finer grid only costs time
+_LOCAL_PATCH, _CONTEXT_PATCH = 48**3, 64**3
+_VOXELS_PER_STEP = 3 * 48**3
+
+
+def _triple(values: Iterable[float]) -> str:
+    return " × ".join(f"{value:.4g}" for value in values)
+
+
+class VesselPlanner:
+    """Turns a fingerprint into a plan. A plug-in overrides the choices that it makes otherwise."""
+
+    def __init__(self, fingerprint: Fingerprint) -> None:
+        self.fingerprint = fingerprint
+        self.cases = fingerprint.with_vessels()
+        self.radius = typical([case.radius_mm for case in self.cases])
+        self.reasons: dict[str, str] = {}
+
+    def plan(self) -> Plan:
+        spacing = self.spacing()
+        extents = [np.multiply(case.shape, case.spacing_mm) for case in self.cases]
+        # The lower quartile, so that few patches hang over the edge of a scan.
+        shape = np.maximum(np.percentile(extents, 25, axis=0) / spacing, 1).round().astype(int).tolist()
+        context = self.needs_context(spacing)
+        network = self.network(spacing, shape, context)
+        patch = plan_patch(spacing, shape, network.levels, _CONTEXT_PATCH if context else _LOCAL_PATCH)
+        self.reasons["patch_size"] = (
+            f"{_triple(patch)} voxels: near a cube in the patient, within scans of about {_triple(shape)}."
+        )
+        return Plan(
+            channels=self.fingerprint.channels,
+            labels=self.fingerprint.labels,
+            preprocessing=Preprocessing(
+                spacing_mm=spacing, tolerance=self.tolerance(), normalization=self.normalization()
+            ),
+            patch_size=patch,
+            batch_size=self.batch_size(patch),
+            mirror_axes=self.mirror_axes(),
+            network=network,
+            reasons=self.reasons,
+        )
+
+    def spacing(self) -> list[float]:
+        spacings = np.array([case.spacing_mm for case in self.cases])
+        median = np.median(spacings, axis=0)
+        thin = self.radius.p10
+        spacing, why = median, "the median, which resolves them"
+        if thin > _AMPLE_RADIUS * median.min():
+            spacing, why = (
+                np.maximum(median, thin / _AMPLE_RADIUS),
+                "coarser than the median, as they are wide",
+            )
+        elif thin < _FRAGILE_RADIUS * median.max():
+            finest = np.percentile(spacings, 10, axis=0, method="lower")
+            protective = np.clip(finest * (_TOLERANCE - 0.01), median / 1.5, median)
+            spacing = np.where(thin < _FRAGILE_RADIUS * median, protective, median)
+            why = "so few voxels that the finer scans must not be coarsened"
+        self.reasons["spacing_mm"] = (
+            f"{_triple(spacing)} mm. Thin vessels have a radius of {thin:.3g} mm: {why}."
+        )
+        return [float(f"{step:.4g}") for step in spacing]
+
+    def tolerance(self) -> list[float]:
+        self.reasons["tolerance"] = (
+            f"An axis within a factor of {_TOLERANCE} of the spacing stays on its own grid, because resampling"
+            " breaks thin vessels. Training varies the scale by as much."
+        )
+        return [_TOLERANCE] * 3
+
+    def normalization(self) -> list[PerScan | Window]:
+        chosen: list[PerScan | Window] = []
+        reasons = []
+        for index, name in enumerate(self.fingerprint.channels):
+            if is_ct(name):
+                window = self._window(index)
+                chosen.append(window)
+                reasons.append(
+                    f"{name}: one window for all scans, {window.low:.0f} to {window.high:.0f} HU,"
+                    " which holds the vessels and the tissue around them."
+                )
+            else:
+                chosen.append(PerScan())
+                reasons.append(f"{name}: by each scan's own intensities, which have no absolute scale.")
+        self.reasons["normalization"] = " ".join(reasons)
+        return chosen
+
+    def _window(self, channel: int) -> Window:
+        vessels = typical([case.intensities[channel].vessels for case in self.cases])
+        around = typical([case.intensities[channel].surroundings for case in self.cases])
+        contrast = max(abs(vessels.median - around.median), vessels.std, 1)
+        # Air and bone beside a vessel must not shrink the differences between soft tissues.
+        std = float(np.clip(around.std, contrast / 8, contrast / 3))
+        low = max(min(vessels.p00_5, around.p10) - contrast, AIR_HU)
+        high = max(vessels.p99_5, around.p90) + contrast
+        return Window(low=round(low), high=round(high), mean=round(around.median), std=float(f"{std:.3g}"))
+
+    def needs_context(self, spacing: list[float]) -> bool:
+        """Whether a voxel's class depends on more than what lies right around it."""
+        causes = {
+            "several classes must be told apart": len(self.fingerprint.labels.foreground) > 1,
+            "bone and other vessels look like the target in CT": any(map(is_ct, self.fingerprint.channels)),
+            "the trunks are wider than a shallow network sees": self.radius.p90 > 16 * min(spacing),
+        }
+        found = [cause for cause, holds in causes.items() if holds]
+        self.reasons["depth"] = (
+            f"4 levels, since {' and '.join(found)}."
+            if found
+            else "3 levels: one class of slender vessels needs little context."
+        )
+        return bool(found)
+
+    def network(self, spacing: list[float], shape: list[int], context: bool) -> NetworkPlan:
+        self.reasons["norm"] = (
+            "Batch norm: it folds into the convolutions, and tiles then give the result of the whole scan"
+            " with no blending."
+        )
+        return NetworkPlan(norm="batch", levels=plan_levels(spacing, shape, 4 if context else 3))
+
+    def batch_size(self, patch: list[int]) -> int:
+        size = int(np.clip(round(_VOXELS_PER_STEP / prod(patch)), 2, 16))
+        self.reasons["batch_size"] = (
+            f"{size} on a CPU, where many small steps learn fastest; a GPU takes 4× that."
+        )
+        return size
+
+    def mirror_axes(self) -> list[int]:
+        labels = self.fingerprint.labels
+        if labels.sided or len(labels.foreground) > 1:
+            self.reasons["mirror_axes"] = "None: a mirror image could turn one class into another."
+            return []
+        self.reasons["mirror_axes"] = "All: a mirrored vessel is still a vessel."
+        return [0, 1, 2]

@@ -1,0 +1,102 @@
+"""Bringing a scan onto a network's grid and scale, and the network's output back."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from vesselseg.errors import InputError
+from vesselseg.geometry.grid import Box, Grid, Shape, Spacing
+from vesselseg.geometry.orientation import Layout, nearest_layout
+from vesselseg.geometry.resampling import fill_from_slabs, linear_weights, resample_slabs, slabs_of
+from vesselseg.io.scans import Scan
+from vesselseg.planners.fingerprint import even_sample
+from vesselseg.planners.plan import PerScan, Preprocessing, Window
+
+logger = logging.getLogger(__name__)
+
+_WRONG_SCALE = 8  # a tenfold error still counts after the usual spread of spacings
+_MOST_VOXELS = 2**32
+_FARTHEST_STDS = 50
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A scan as a network takes it, and the way back."""
+
+    name: str
+    grid: Grid  # of the scan as it is stored
+    volume: np.ndarray  # (channels, Z, Y, X)
+    layout: Layout  # from the file's axes to (Z, Y, X)
+    shape: Shape  # of the scan, in that layout
+    spacing: Spacing  # likewise
+    back: Sequence[np.ndarray]  # per axis, the weights from `volume` to `box`
+    box: Box = (slice(None),) * 3  # the part of the scan that `volume` covers
+
+    def restore(self, slabs: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """From slabs on the grid of `volume`, slabs on the scan's own voxels within `box`."""
+        return resample_slabs(slabs, self.back)
+
+
+def check_scale(shape: Sequence[int], spacing: Sequence[float], target: Sequence[float], whose: str) -> None:
+    """Refuse a spacing so far from the target that its unit must be wrong. An axis of one voxel has none."""
+    ratios = np.where(np.array(shape) > 1, np.divide(spacing, target), 1)
+    if np.maximum(ratios, 1 / ratios).max() >= _WRONG_SCALE or prod(shape) * ratios.prod() > _MOST_VOXELS:
+        own, wanted = (" × ".join(f"{step:.4g}" for step in steps) for steps in (spacing, target))
+        raise InputError(
+            f"Its spacing is {own} mm, too far from the {wanted} mm of {whose}."
+            " Correct the spacing or the unit in its header."
+        )
+
+
+def target_shape(shape: Shape, spacing: Spacing, settings: Preprocessing) -> Shape:
+    check_scale(shape, spacing, settings.spacing_mm, "the model's plan")
+    ratios = np.divide(spacing, settings.spacing_mm)
+    # Rounded, so that the last digits of a header never decide.
+    kept = (np.maximum(ratios, 1 / ratios).round(4) <= settings.tolerance) | (np.array(shape) == 1)
+    resampled = np.maximum((shape * ratios).round(2).round(), 1)
+    return tuple(np.where(kept, shape, resampled).astype(int).tolist())
+
+
+def _window_of(volume: np.ndarray, normalization: PerScan | Window, name: str) -> Window:
+    sample = even_sample(volume, 500_000)
+    if isinstance(normalization, Window):
+        if sample.min() >= 0 and normalization.low < 0:
+            logger.warning(
+                "%s has no negative value, so it does not seem to be CT in Hounsfield units.", name
+            )
+        return normalization
+    low, high = np.percentile(sample, [0.01, 99.99])  # a few stray values must not set the scale
+    usual = sample.clip(low, high) if high > low else sample
+    mean, std = float(usual.mean()), float(usual.std()) or 1.0
+    return Window(low=low, high=mean + _FARTHEST_STDS * std, mean=mean, std=std)
+
+
+def _normalized(slab: np.ndarray, window: Window) -> np.ndarray:
+    values = slab.astype(np.float32, order="C")
+    np.clip(values, window.low, window.high, out=values)
+    values -= window.mean
+    values *= 1 / window.std
+    return values
+
+
+def prepare(channels: Sequence[Scan], name: str, settings: Preprocessing) -> Prepared:
+    """Reorient, normalise and, where the spacing is out of tolerance, resample. The volume is float16."""
+    grid = channels[0].grid
+    layout = nearest_layout(grid.affine)
+    shape, spacing = layout.reorder(grid.shape), layout.reorder(grid.spacing)
+    new_shape = target_shape(shape, spacing, settings)
+    sizes = list(zip(shape, new_shape, strict=True))
+    forth = [linear_weights(old, new, antialias=True) for old, new in sizes]
+    volume = np.empty((len(channels), *new_shape), np.float16)
+    for target, channel, normalization in zip(volume, channels, settings.normalization, strict=True):
+        source = layout.apply(channel.voxels)
+        window = _window_of(source, normalization, name)
+        fill_from_slabs(
+            target, resample_slabs((_normalized(slab, window) for slab in slabs_of(source)), forth)
+        )
+    return Prepared(
+        name, grid, volume, layout, shape, spacing, [linear_weights(new, old) for old, new in sizes]
+    )

@@ -1,0 +1,95 @@
+"""What a training method is: a small class with a few hooks."""
+
+from collections.abc import Mapping
+from math import isclose, sqrt
+from typing import Any, ClassVar
+
+import torch
+from batchgenerators.transforms.abstract_transforms import AbstractTransform
+from torch import Tensor, nn
+
+from vesselseg.inference.model_file import NetworkSpec
+from vesselseg.planners.plan import Plan
+from vesselseg.trainers.losses import Comparison, cross_entropy, dice_loss, skeleton_recall_loss
+from vesselseg.trainers.optimizers import make_optimizers
+from vesselseg.trainers.settings import Settings
+from vesselseg.trainers.transforms import Mirror, intensity_transforms
+
+_GPU_BATCH_FACTOR = 4
+
+
+class Trainer(nn.Module):
+    """Holds the networks of a method and gives its loss. The loop does all else.
+
+    `self.network` is what becomes the model. Override `describe_network`, and any of `loss`, `transforms`,
+    `forward`, `optimizers` and `after_step`.
+    """
+
+    settings_type: ClassVar[type[Settings]] = Settings
+    uses_unlabelled: ClassVar[bool] = False
+    # The default budget for one labelled case. More cases get more, up to four times as much.
+    default_steps: ClassVar[int] = 3000
+
+    def __init__(self, plan: Plan, settings: Any) -> None:
+        super().__init__()
+        self.plan, self.settings = plan, settings
+        self.spec = self.describe_network()
+        self.network = self.spec.build(plan)
+
+    @classmethod
+    def defaults(cls, plan: Plan, device: torch.device, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        """Settings that depend on the plan, the device, or on what the user has `chosen`."""
+        factor = _GPU_BATCH_FACTOR if device.type == "cuda" else 1
+        return {"patch_size": plan.patch_size, "batch_size": plan.batch_size * factor}
+
+    @classmethod
+    def budget(cls, labelled_cases: int) -> int:
+        return round(cls.default_steps * min(sqrt(labelled_cases), 4) / 100) * 100
+
+    def describe_network(self) -> NetworkSpec:
+        """A name in the network registry, and the keywords to build it with."""
+        raise NotImplementedError
+
+    def transforms(self) -> list[AbstractTransform]:
+        """Applied to each batch after cropping and warping. batchgenerators' own transforms work too."""
+        return [*self.mirroring(), *intensity_transforms(self.settings.intensity_augmentation)]
+
+    def mirroring(self) -> list[AbstractTransform]:
+        axes = self.plan.mirror_axes if self.settings.mirror else []
+        (_, height, width), (_, y_step, x_step) = self.settings.patch_size, self.plan.preprocessing.spacing_mm
+        square = height == width and isclose(y_step, x_step, rel_tol=0.1)
+        return [Mirror(axes, swap_in_plane=square and {1, 2} <= set(axes))]
+
+    def loss(self, comparison: Comparison) -> Tensor:
+        """The loss of one prediction against labels or pseudo-labels."""
+        settings = self.settings
+        return settings.dice_weight * dice_loss(comparison) + settings.cross_entropy_weight * cross_entropy(
+            comparison
+        )
+
+    def supervised(self, logits: Tensor, codes: Tensor) -> dict[str, Tensor]:
+        """`loss` on labels, with the skeleton term where it is on, and the soft Dice for the log."""
+        comparison = Comparison.of(logits, codes)
+        loss = self.loss(comparison)
+        if self.settings.skeleton_weight:
+            loss = loss + self.settings.skeleton_weight * skeleton_recall_loss(comparison)
+        with torch.no_grad():
+            return {"loss": loss, "dice": comparison.over_present_classes(comparison.tversky())}
+
+    def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Scalars to log, of which "loss" is minimised.
+
+        `batch` has `data`, `seg`, `spent` (the share of the budget) and, if the method uses them,
+        `unlabelled` patches and a more strongly augmented copy of them, `perturbed`.
+        """
+        return self.supervised(self.network(batch["data"]), batch["seg"])
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        return make_optimizers(self.network, self.settings)
+
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        """Take over the weights of a model, for fine-tuning."""
+        self.network.load_state_dict(weights, strict=False)
+
+    def after_step(self, step: int) -> None:
+        """Called once the weights are updated."""

@@ -1,0 +1,101 @@
+"""Choosing the threshold and the post-processing, on labels that were set aside from fitting."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from math import log, prod
+from typing import Any
+
+import cc3d
+import numpy as np
+
+from vesselseg.analysis.skeleton import centreline
+from vesselseg.geometry.grid import Box
+from vesselseg.inference.model import weigh
+from vesselseg.inference.postprocessing import Evidence, GapRepair, Postprocessing, postprocess
+from vesselseg.inference.predictor import Predictor
+from vesselseg.preprocessing.cache import CachedCase
+from vesselseg.preprocessing.targets import IGNORED, vessels_in
+
+_THRESHOLDS = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98)
+_SEED_THRESHOLDS = (0.9, 0.98)
+_PIECE_VOXELS = (10, 25, 50, 100, 200)
+_GAP_VOXELS = 6
+_PIECE_COUNT_WEIGHT = 0.01  # the cost of being off in the number of pieces by a factor of e
+_MOST_LABEL_LOST = 0.02  # the share of the labels' own volume that the piece filter may be able to remove
+_MARGIN = 0.002  # a smaller gain is noise, and leaves the simpler choice
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A prediction for a whole case, and the label within the box that counts."""
+
+    evidence: Evidence
+    box: Box
+    counted: np.ndarray
+    vessels: np.ndarray
+    skeleton: tuple[np.ndarray, ...]
+    pieces: int
+    piece_sizes_mm3: np.ndarray  # of the whole label
+
+
+def make_reference(evidence: Evidence, codes: np.ndarray, box: Box) -> Reference:
+    whole = vessels_in(codes)
+    vessels = np.ascontiguousarray(whole[box])
+    sizes = np.bincount(cc3d.connected_components(whole)[whole])[1:] * prod(evidence.spacing)
+    skeleton = tuple(centreline(vessels, evidence.spacing)[0].T)
+    return Reference(evidence, box, codes[box] != IGNORED, vessels, skeleton, _count_pieces(vessels), sizes)
+
+
+def predict_reference(predictor: Predictor, case: CachedCase, box: Box) -> Reference:
+    slabs = predictor.logits(np.array(case.image))
+    evidence, _ = weigh(slabs, case.codes.shape, case.info.spacing_mm, predictor.classes)
+    return make_reference(evidence, case.codes, box)
+
+
+def _count_pieces(mask: np.ndarray) -> int:
+    return cc3d.connected_components(mask, return_N=True)[1]
+
+
+def _score(reference: Reference, settings: Postprocessing) -> float:
+    """The mean of Dice and clDice, less a little for a wrong number of pieces."""
+    found = (postprocess(reference.evidence, settings)[0][reference.box] > 0) & reference.counted
+    hits = np.count_nonzero(found & reference.vessels)
+    dice = 2 * hits / max(np.count_nonzero(found) + np.count_nonzero(reference.vessels), 1)
+    if dice < 0.05:  # nothing to tell apart, and thinning a mask of noise takes long
+        return dice - 1
+    precision = reference.vessels[tuple(centreline(found, reference.evidence.spacing)[0].T)].mean()
+    recall = found[reference.skeleton].mean()
+    centreline_dice = 2 * precision * recall / max(precision + recall, 1e-9)
+    miscount = abs(log((_count_pieces(found) + 1) / (reference.pieces + 1)))
+    return float(dice + centreline_dice) / 2 - _PIECE_COUNT_WEIGHT * miscount
+
+
+def _steps(references: Sequence[Reference]) -> Iterator[tuple[str, Sequence[Any]]]:
+    spacing = references[0].evidence.spacing
+    sizes = np.concatenate([reference.piece_sizes_mm3 for reference in references])
+    volumes = [voxels * prod(spacing) for voxels in _PIECE_VOXELS]
+    harmless = [volume for volume in volumes if sizes[sizes < volume].sum() <= _MOST_LABEL_LOST * sizes.sum()]
+    yield "min_piece_mm3", harmless
+    yield "threshold", _THRESHOLDS
+    yield "seed_threshold", _SEED_THRESHOLDS
+    longest = _GAP_VOXELS * prod(spacing) ** (1 / 3)
+    yield "gap_repair", [GapRepair(max_gap_mm=longest, min_probability=least) for least in (0.1, 0.02)]
+    yield "min_piece_mm3", [0.0, *harmless]
+
+
+def calibrate(references: Sequence[Reference]) -> Postprocessing:
+    """Try each step in turn, and keep it only where it measures better."""
+    best = Postprocessing()
+    if not references:
+        return best
+
+    @cache
+    def score(settings: Postprocessing) -> float:
+        return float(np.mean([_score(reference, settings) for reference in references]))
+
+    for name, values in _steps(references):
+        rival = max((best.model_copy(update={name: value}) for value in values), key=score, default=best)
+        if score(rival) > score(best) + _MARGIN:
+            best = rival
+    return best

@@ -1,0 +1,52 @@
+"""What the trainers that learn from unlabelled scans share: a teacher's pseudo-labels, and their loss."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from vesselseg.networks.base import log_normalizer
+from vesselseg.planners.plan import Plan
+from vesselseg.preprocessing.targets import IGNORED
+from vesselseg.trainers.losses import Comparison
+from vesselseg.trainers.settings import Share
+from vesselseg.trainers.unet import UNetSettings, UNetTrainer
+
+_PAPER = {"ramp_up": 0.0, "confidence": 0.0, "student_augmentation": 0.0}
+
+
+class SemiSupervisedSettings(UNetSettings):
+    unsupervised_weight: NonNegativeFloat = 1.0
+    ramp_up: Share = 0.3  # the share of the budget over which unlabelled patches come to count in full
+    confidence: Share = 0.0  # voxels of which the teacher is less sure are ignored
+    student_augmentation: NonNegativeFloat = 1.5  # the strength of what only the student's view suffers
+
+
+def pseudo_labels(logits: Tensor, confidence: float) -> Tensor:
+    """The likeliest class of each voxel, as codes."""
+    logits = logits.detach().float()
+    best, index = logits.max(1, keepdim=True) if logits.shape[1] > 1 else (logits, 0)
+    codes = ((best > 0) * (index + 1)).to(torch.uint8)
+    if confidence:
+        codes.masked_fill_((best.clamp(min=0) - log_normalizer(logits)).exp() < confidence, IGNORED)
+    return codes
+
+
+class SemiSupervisedTrainer(UNetTrainer):
+    settings_type = SemiSupervisedSettings
+    uses_unlabelled = True
+
+    @classmethod
+    def defaults(cls, plan: Plan, device: torch.device, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        return super().defaults(plan, device, chosen) | (_PAPER if chosen.get("preset") == "paper" else {})
+
+    def ramp(self, spent: Tensor) -> Tensor:
+        """From 0 to 1 over `ramp_up`, slowly at first, while the teacher still knows little."""
+        ramp_up = self.settings.ramp_up
+        return (spent / ramp_up).clamp(max=1) ** 2 if ramp_up else torch.ones_like(spent)
+
+    def unsupervised(self, student: Tensor, teacher: Tensor) -> Tensor:
+        """Only `student` gets a gradient from it."""
+        return self.loss(Comparison.of(student, pseudo_labels(teacher, self.settings.confidence)))

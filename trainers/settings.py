@@ -1,0 +1,41 @@
+"""The numbers that a training run can be given, with `--set KEY=VALUE`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from vesselseg.planners.plan import Record, Size
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(Record):
+    """What every trainer has. Fields without a default come from the plan: see `Trainer.defaults`."""
+
+    steps: PositiveInt | None = None
+    minutes: PositiveFloat | None = None
+    seed: NonNegativeInt = 0
+    patch_size: Size
+    batch_size: Annotated[int, Field(ge=1, le=1024)]
+    precision: Literal["auto", "fp32"] = "auto"
+    compile: Literal["auto"] | bool = "auto"
+
+    optimizer: Literal["muon", "adamw"] = "muon"
+    learning_rate: PositiveFloat = 4e-3
+    weight_decay: NonNegativeFloat = 0.01
+    schedule: Literal["trapezoid", "polynomial", "restarts"] = "trapezoid"
+
+    dice_weight: NonNegativeFloat = 1.0
+    cross_entropy_weight: NonNegativeFloat = 1.0
+    skeleton_weight: NonNegativeFloat = 0.0
+
+    vessel_patches: Share = 0.6  # near a centreline
+    edge_patches: Share = 0.2  # near anything that stands out; the rest lie anywhere
+    warped_patches: Share = 0.3
+    elastic_mm: NonNegativeFloat = 0.0
+    intensity_augmentation: NonNegativeFloat = 1.0
+    mirror: bool = True
+
+    labelled_cases: PositiveInt | None = None  # keep this many labels, and treat the rest as unlabelled
+    label_seed: NonNegativeInt | None = None  # draws them; by default `seed` does
+    calibrate: bool = True

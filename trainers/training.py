@@ -1,0 +1,102 @@
+"""`train`: from a planned dataset to a model per fold."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from vesselseg.errors import InputError
+from vesselseg.inference.device import choose_device
+from vesselseg.io.files import PathLike
+from vesselseg.io.json_files import validate
+from vesselseg.io.model_paths import find_model_files
+from vesselseg.planners.plan import Plan
+from vesselseg.plugins import TRAINERS
+from vesselseg.trainers.base import Trainer
+from vesselseg.trainers.cases import assign_roles
+from vesselseg.trainers.fold import FoldJob, TrainedFold
+from vesselseg.trainers.planned import open_planned
+from vesselseg.trainers.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    dataset: PathLike | int,
+    folds: int | str | Sequence[int | str] = "all",
+    *,
+    trainer: str | type[Trainer] = "UNetTrainer",
+    name: str | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int | None = None,
+    init: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    device: str = "auto",
+    workdir: PathLike = "vesselseg_work",
+) -> list[TrainedFold]:
+    """Train each fold in turn into `<workdir>/<dataset>/<name>/fold_N`. A stopped run resumes.
+
+    `steps` or `minutes` is the budget per fold. `init` is a model to fine-tune. A finished model is only
+    replaced with `overwrite`.
+    """
+    trainer_type = TRAINERS.load(trainer) if isinstance(trainer, str) else trainer
+    if not (isinstance(trainer_type, type) and issubclass(trainer_type, Trainer)):
+        raise InputError(f"{trainer} is not a subclass of vesselseg.trainers.base.Trainer.")
+    name = name or trainer_type.__name__
+    if Path(name).name != name or name.lower() == "cache" or name.startswith("."):
+        raise InputError(f"A run cannot be named {name!r}. Give a plain folder name other than 'cache'.")
+    chosen_device, data = choose_device(device), open_planned(dataset, workdir)
+    flags = {"steps": steps, "minutes": minutes, "seed": seed}
+    chosen = {**(settings or {}), **{key: value for key, value in flags.items() if value is not None}}
+    shared_settings = resolve_settings(trainer_type, data.plan, chosen_device, chosen)
+
+    jobs = []
+    for fold in [folds] if isinstance(folds, int | str) else folds:
+        roles = assign_roles(*data.fold(fold), data.fingerprint, data.store, shared_settings)
+        if trainer_type.uses_unlabelled and not roles.unlabelled:
+            raise InputError(
+                f"{trainer_type.__name__} learns from unlabelled scans, and there are none. Use -tr UNetTrainer,"
+                " put scans into imagesUn/, or hide labels with --set labelled_cases=N."
+            )
+        fold_settings = shared_settings
+        if not (shared_settings.steps or shared_settings.minutes):
+            fold_settings = shared_settings.model_copy(
+                update={"steps": trainer_type.budget(len(roles.fitted))}
+            )
+        folder = data.workspace.folder / name / f"fold_{fold}"
+        start = _initial_model(init, folder) if init else None
+        jobs.append(FoldJob(data, roles, trainer_type, fold_settings, chosen_device, folder, start))
+    return [job.run(overwrite=overwrite) for job in jobs]
+
+
+def resolve_settings(
+    trainer_type: type[Trainer], plan: Plan, device: torch.device, chosen: Mapping[str, Any]
+) -> Settings:
+    defaults = trainer_type.defaults(plan, device, chosen)
+    if "minutes" in chosen:
+        defaults.pop("steps", None)
+    return validate(
+        trainer_type.settings_type, defaults | dict(chosen), f"The settings of {trainer_type.__name__}"
+    )
+
+
+def _initial_model(init: PathLike, folder: Path) -> Path:
+    """Of a run, the same fold: another fold's model may have been fitted to this one's validation cases."""
+    files = find_model_files(init)
+    start = next((path for path in files if path.parent.name == folder.name), files[0])
+    if start.resolve().parent == folder.resolve():
+        raise InputError(
+            f"{start} cannot be fine-tuned into its own folder. Give the new run another --name."
+        )
+    if start.resolve().parents[2:3] == folder.resolve().parents[1:2] and folder.name not in (
+        "fold_all",
+        start.parent.name,
+    ):
+        logger.warning(
+            "%s may have seen the validation cases of %s, which would flatter it.", start, folder.name
+        )
+    return start

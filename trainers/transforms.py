@@ -1,0 +1,125 @@
+"""Augmentation of a batch on its device, in the form of batchgenerators' transforms."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from batchgenerators.transforms.abstract_transforms import AbstractTransform
+from torch import Tensor
+
+from vesselseg.preprocessing.targets import CLASS_BITS, CORE_BIT, IGNORED
+
+
+class DeviceTransform(AbstractTransform):
+    """Takes and gives `data` and `seg` as tensors. Draws from `random`, which comes with the batch."""
+
+    def __call__(self, **batch: Any) -> dict[str, Any]:
+        for index in range(len(batch["data"])):
+            self.change(batch["random"], *(batch[key][index] for key in ("data", "seg") if key in batch))
+        return batch
+
+    def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
+        """Change one patch (channels, Z, Y, X) in place."""
+        raise NotImplementedError
+
+
+class Mirror(DeviceTransform):
+    """Flips along `axes`, and with `swap_in_plane` also exchanges y and x."""
+
+    def __init__(self, axes: Sequence[int], *, swap_in_plane: bool = False) -> None:
+        self.axes, self.swap_in_plane = axes, swap_in_plane
+
+    def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
+        flips = [axis + 1 for axis in self.axes if random.random() < 0.5]
+        swap = self.swap_in_plane and random.random() < 0.5
+        for volume in (image, codes):
+            if volume is not None:
+                volume.copy_(volume.flip(flips).mT if swap else volume.flip(flips))
+
+
+class Gamma(DeviceTransform):
+    """Raises intensities, within the patch's range, to a power of up to e^±`log_range`."""
+
+    def __init__(self, log_range: float, probability: float) -> None:
+        self.log_range, self.probability = log_range, probability
+
+    def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
+        for channel in image:
+            if random.random() < self.probability:
+                low, high = channel.aminmax()
+                span, power = high - low + 1e-3, np.exp(random.uniform(-1, 1) * self.log_range)
+                channel.sub_(low).div_(span).pow_(float(power)).mul_(span).add_(low)
+
+
+class Contrast(DeviceTransform):
+    """Multiplies by up to e^±`extent`, and adds up to ±`extent`."""
+
+    def __init__(self, extent: float, probability: float) -> None:
+        self.extent, self.probability = extent, probability
+
+    def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
+        for channel in image:
+            if random.random() < self.probability:
+                log_gain, offset = random.uniform(-self.extent, self.extent, 2).tolist()
+                channel.mul_(float(np.exp(log_gain))).add_(offset)
+
+
+class Noise(DeviceTransform):
+    def __init__(self, largest_std: float, probability: float) -> None:
+        self.largest_std, self.probability = largest_std, probability
+
+    def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
+        if random.random() < self.probability:
+            image.add_(torch.randn_like(image), alpha=random.uniform(0, self.largest_std))
+
+
+class Blur(DeviceTransform):
+    """Mixes each voxel with its neighbours along each axis, by a share of up to `largest_share`."""
+
+    def __init__(self, largest_share: float, probability: float) -> None:
+        self.largest_share, self.probability = min(largest_share, 2 / 3), probability
+
+    def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
+        if random.random() < self.probability:
+            for axis in (1, 2, 3):
+                lines = image.movedim(axis, 0)
+                lines[1:-1].lerp_((lines[:-2] + lines[2:]) / 2, random.uniform(0, self.largest_share))
+
+
+def intensity_transforms(strength: float) -> list[DeviceTransform]:
+    """Each grows more likely and larger with `strength`. 0 changes nothing."""
+    return [
+        Gamma(0.3 * strength, 0.3 * strength),
+        Contrast(0.2 * strength, 0.5 * strength),
+        Blur(0.4 * strength, 0.1 * strength),
+        Noise(0.25 * strength, 0.15 * strength),
+    ]
+
+
+def augment(
+    batch: dict[str, Any], transforms: Sequence[AbstractTransform], random: np.random.Generator
+) -> dict:
+    for transform in transforms:
+        if isinstance(transform, DeviceTransform):
+            batch = transform(**batch, random=random)
+            del batch["random"]
+        else:
+            np.random.seed(random.integers(2**32))  # batchgenerators draws from the global generator
+            batch = _on_host(transform, batch)
+    return batch
+
+
+def _on_host(transform: AbstractTransform, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Run a NumPy transform. It sees class indices, with -1 for ignored voxels, as in nnU-Net."""
+    device = batch["data"].device
+    arrays = {"data": batch["data"].cpu().numpy()}
+    if "seg" not in batch:
+        return {"data": torch.from_numpy(np.array(transform(**arrays)["data"], np.float32)).to(device)}
+    codes = batch["seg"].cpu().numpy()
+    classes = np.where(codes == IGNORED, np.float32(-1), codes & CLASS_BITS)
+    result = transform(**arrays, seg=np.concatenate([classes, codes >= CORE_BIT], axis=1))
+    classes, core = result["seg"][:, :1], result["seg"][:, 1:]
+    codes = np.where(classes < 0, IGNORED, classes + CORE_BIT * ((core > 0) & (classes > 0)))
+    arrays = {"data": np.array(result["data"], np.float32), "seg": codes.astype(np.uint8)}
+    return {key: torch.from_numpy(array).to(device) for key, array in arrays.items()}

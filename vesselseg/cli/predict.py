@@ -1,0 +1,63 @@
+"""`vesselseg predict`"""
+
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
+from pathlib import Path
+
+from vesselseg.cli.common import add_device, add_model, finish, positive_int
+from vesselseg.cli.masks import add_mask_flags
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("-i", "--input", type=Path, required=True, metavar="SCANS", help="a file or a folder")
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="FOLDER", help="gets <case>.nii.gz"
+    )
+    add_model(parser)
+    add_mask_flags(parser)
+    parser.add_argument(
+        "--save-probabilities", "--save_probabilities", action="store_true", help="also write probabilities/"
+    )
+    parser.add_argument(
+        "--mirror",
+        action=BooleanOptionalAction,
+        help="average over mirror images, in up to 8× the time (default: only for nnU-Net's models)",
+    )
+    parser.add_argument("--disable_tta", dest="mirror", action="store_false", default=None, help=SUPPRESS)
+    parser.add_argument(
+        "--precision",
+        choices=("auto", "fp32"),
+        default="auto",
+        help="auto: 16 bits where the hardware has them",
+    )
+    parser.add_argument("--overwrite", action="store_true", help="also redo masks that are up to date")
+    parser.add_argument("--continue_prediction", action="store_true", help=SUPPRESS)  # the default
+    parser.add_argument(
+        "--parts", "-num_parts", type=positive_int, default=1, help="jobs that share the scans"
+    )
+    parser.add_argument("--part", "-part_id", type=int, default=0, help="which of them this is, from 0")
+    add_device(parser)
+
+
+def run(arguments: Namespace) -> int:
+    from vesselseg.inference.model import load_model
+    from vesselseg.inference.prediction import predict
+
+    model = load_model(
+        arguments.model,
+        arguments.folds,
+        device=arguments.device,
+        mirror=arguments.mirror,
+        precision=arguments.precision,
+    )
+    outcome = predict(
+        arguments.input,
+        arguments.output,
+        model,
+        masks=arguments.masks,
+        brain_mask=arguments.brain_mask,
+        save_probabilities=arguments.save_probabilities,
+        overwrite=arguments.overwrite,
+        parts=arguments.parts,
+        part=arguments.part,
+    )
+    return finish(outcome, arguments.output)

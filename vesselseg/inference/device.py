@@ -1,0 +1,57 @@
+"""Choosing a device, and the number format that it is fast in."""
+
+import os
+from typing import TypeVar
+
+import torch
+
+from vesselseg.errors import InputError
+
+M = TypeVar("M", bound=torch.nn.Module)
+
+
+def choose_device(name: str | torch.device = "auto") -> torch.device:
+    """`auto` is CUDA where there is one. Under torchrun, each process takes its own GPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = str(name).partition(":")
+    if kind == "cpu" or (kind == "mps" and torch.backends.mps.is_available()):
+        return torch.device(kind)
+    if kind not in ("cuda", "mps") or not (index or "0").isdecimal():
+        raise InputError(f"There is no device {name!r}. Choices: auto, cpu, cuda, cuda:N, mps.")
+    number = int(index or os.environ.get("LOCAL_RANK", 0))
+    if kind == "mps" or number >= torch.cuda.device_count():
+        raise InputError(f"PyTorch finds no device {name} on this machine. Use --device cpu.")
+    return torch.device(kind, number)
+
+
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """16 bits where the hardware computes in them, else float32."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    if (
+        device.type == "cpu"
+        and torch.cpu._is_avx512_bf16_supported()
+        and torch.backends.mkldnn.is_available()
+    ):
+        return torch.bfloat16
+    return torch.float32
+
+
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    if precision not in ("auto", "fp32"):
+        raise InputError(f"There is no precision {precision!r}. Choices: auto, fp32.")
+    return fast_dtype(device) if precision == "auto" else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    mixed = dtype != torch.float32
+    return torch.autocast(device.type, dtype if mixed else torch.float16, enabled=mixed)
+
+
+def move_to(module: M, device: torch.device) -> M:
+    """Also stores 3D kernels with their channels last, the layout of the fast convolutions."""
+    for weight in module.to(device).parameters():
+        if weight.ndim == 5 and device.type != "mps":
+            weight.data = weight.data.contiguous(memory_format=torch.channels_last_3d)
+    return module

@@ -1,0 +1,214 @@
+"""A trained model, ready to segment scans."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from vesselseg.errors import InputError
+from vesselseg.geometry.grid import Box, Grid, Shape, Spacing
+from vesselseg.inference.device import choose_device, choose_dtype, move_to
+from vesselseg.inference.model_file import ModelCard, read_card, read_network
+from vesselseg.inference.postprocessing import CERTAIN, Evidence, Postprocessing, for_ensemble, postprocess
+from vesselseg.inference.predictor import Predictor
+from vesselseg.io.alignment import align
+from vesselseg.io.files import PathLike
+from vesselseg.io.labels import Labels
+from vesselseg.io.model_paths import find_model_files
+from vesselseg.io.nifti import write_nifti
+from vesselseg.io.scans import Scan, as_scan
+from vesselseg.networks.base import Network, class_probabilities
+from vesselseg.preprocessing.prepare import Prepared, prepare
+
+if TYPE_CHECKING:
+    from vesselseg.analysis.gaps import Bridge
+
+logger = logging.getLogger(__name__)
+
+_SMALLEST_MEMORY_SHARE = 1 / 256
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Arrays lie on `grid`, the grid of the scan, and are indexed as the scan is."""
+
+    mask: np.ndarray  # the dataset's class numbers
+    grid: Grid
+    probabilities: np.ndarray | None  # bytes, 255 for certain; with several classes, a last axis for them
+    bridges: list[dict[str, float]]  # one row for each gap that was closed
+
+    def save(self, path: PathLike) -> None:
+        """Write the mask as NIfTI, with the scan's geometry."""
+        write_nifti(Path(path), self.mask, self.grid)
+
+
+@dataclass(frozen=True)
+class Model:
+    channels: Sequence[str]
+    labels: Labels
+    prepare: Callable[[Sequence[Scan], str], Prepared]  # from a case's channels and its name
+    predictor: Predictor
+    postprocessing: Postprocessing
+    files: Sequence[Path] = ()
+    # Threads take turns at the network, and read and write meanwhile.
+    _turn: threading.Lock = field(default_factory=threading.Lock, repr=False)
+
+    def predict(
+        self,
+        scan: Any,
+        affine: np.ndarray | None = None,
+        *,
+        region: np.ndarray | None = None,
+        probabilities: bool = False,
+    ) -> Prediction:
+        """Segment a path, a nibabel or SimpleITK image, or an array with its affine. Several channels: a list.
+
+        `region` is a boolean array like the scan, outside which nothing is marked.
+        """
+        channels = [as_scan(one, affine) for one in (scan if isinstance(scan, list | tuple) else [scan])]
+        if len(channels) != len(self.channels):
+            raise InputError(f"The model takes the channels {list(self.channels)}, but got {len(channels)}.")
+        grid = channels[0].grid
+        if region is not None and region.shape != grid.shape:
+            raise InputError(f"The region has the shape {region.shape}, but the scan {grid.shape}.")
+        channels[1:] = [Scan(align(one.voxels, one.grid, grid), grid) for one in channels[1:]]
+        return self.segment(self.prepare(channels, "The scan"), region=region, probabilities=probabilities)
+
+    def segment(self, prepared: Prepared, *, region: np.ndarray | None, probabilities: bool) -> Prediction:
+        """The second half of `predict`, for a caller that wants to let go of the scan first."""
+        grid, layout = prepared.grid, prepared.layout
+        with self._turn:
+            evidence, shares = self._weigh(prepared, probabilities)
+        if region is not None:
+            for values in (evidence.confidence, shares):
+                if values is not None:
+                    values *= layout.apply(region.astype(bool, copy=False))
+        indices, bridges = postprocess(evidence, self.postprocessing)
+        if not indices.any():
+            logger.warning(
+                "%s: no vessel was found. Is it the kind of scan that the model knows?", prepared.name
+            )
+        if shares is not None:
+            shares = layout.undo(shares)
+            shares = shares[0] if len(shares) == 1 else np.moveaxis(shares, 0, -1)
+        turned = Grid(indices.shape, layout.apply_to_affine(grid.affine, grid.shape))
+        rows = [_bridge_row(bridge, turned) for bridge in bridges]
+        return Prediction(layout.undo(self._class_numbers(indices)), grid, shares, rows)
+
+    def _weigh(self, prepared: Prepared, probabilities: bool) -> tuple[Evidence, np.ndarray | None]:
+        predictor = self.predictor
+        while predictor.memory_share >= _SMALLEST_MEMORY_SHARE:
+            slabs = prepared.restore(predictor.logits(prepared.volume))
+            try:
+                return weigh(
+                    slabs, prepared.shape, prepared.spacing, predictor.classes, prepared.box, probabilities
+                )
+            except torch.OutOfMemoryError:
+                logger.warning("The device ran out of memory. Going on with smaller tiles.")
+                predictor = predictor.with_smaller_tiles()
+        raise InputError(
+            "The device has too little free memory even for the smallest tiles. Use --device cpu."
+        )
+
+    def _class_numbers(self, indices: np.ndarray) -> np.ndarray:
+        numbers = [0, *self.labels.foreground.values()]
+        if numbers[-1] == len(numbers) - 1:
+            return indices
+        return np.array(numbers, np.min_scalar_type(numbers[-1]))[indices]
+
+
+def weigh(
+    slabs: Iterable[np.ndarray],
+    shape: Shape,
+    spacing: Spacing,
+    classes: int,
+    box: Box = (slice(None),) * 3,
+    probabilities: bool = False,
+) -> tuple[Evidence, np.ndarray | None]:
+    """Boil slabs of logits down to bytes, so that no volume of floats is ever held."""
+    confidence = np.zeros(shape, np.uint8)
+    likeliest = np.zeros(shape, np.uint8) if classes > 1 else None
+    shares = np.zeros((classes, *shape), np.uint8) if probabilities and classes > 1 else None
+    start = 0
+    for slab in slabs:
+        logits, planes = torch.from_numpy(slab), slice(start, start + slab.shape[1])
+        start, best = planes.stop, logits[0]
+        if shares is not None:
+            shares[(slice(None), *box)][:, planes] = _as_bytes(class_probabilities(logits[None])[0])
+        if likeliest is not None:
+            best, index = logits.max(0)
+            likeliest[box][planes] = index.add_(1).numpy()
+        if best.sum().isnan():
+            raise InputError("The network's output is not a number. Try --precision fp32.")
+        confidence[box][planes] = _as_bytes(best.sigmoid())
+    if probabilities and shares is None:
+        shares = confidence[None]
+    return Evidence(confidence, likeliest, spacing), shares
+
+
+def _as_bytes(probabilities: torch.Tensor) -> np.ndarray:
+    return probabilities.mul_(CERTAIN).add_(0.4999).to(torch.uint8).numpy()  # a tie goes to the background
+
+
+def _bridge_row(bridge: "Bridge", grid: Grid) -> dict[str, float]:
+    ends = grid.to_patient(np.asarray(bridge.path)[[0, -1]]).ravel().tolist()
+    names = [f"{end}_{axis}_mm" for end in ("from", "to") for axis in "ras"]
+    measures = ("length_mm", "radius_mm", "lowest_probability", "mean_probability")
+    return dict(zip(names, ends, strict=True)) | {name: float(getattr(bridge, name)) for name in measures}
+
+
+def ready_predictor(
+    networks: Sequence[Network],
+    classes: int,
+    patch_size: Sequence[int],
+    device: torch.device,
+    dtype: torch.dtype,
+) -> Predictor:
+    """Takes the networks over: they are folded and moved."""
+    for network in networks:
+        network.eval().fold()
+        move_to(network.requires_grad_(False), device)
+    return Predictor(networks, classes, patch_size, device, dtype)
+
+
+def load_model(
+    model: PathLike,
+    folds: Sequence[int | str] | None = None,
+    *,
+    device: str = "auto",
+    mirror: bool | None = None,
+    precision: str = "auto",
+) -> Model:
+    """Load a run's folder, a fold's folder, a model file or an nnU-Net model folder. Folds form an ensemble.
+
+    `mirror` also averages over mirror images, where training allowed them. `precision` is "auto" or "fp32".
+    """
+    chosen = choose_device(device)
+    files = find_model_files(model, folds)
+    cards = [read_card(path) for path in files]
+    card = cards[0]
+    for path, other in zip(files, cards, strict=True):
+        if differing := _differences(card, other):
+            raise InputError(f"{files[0]} and {path} differ in {differing}. Choose folds that match with -f.")
+    networks = [read_network(path, own) for path, own in zip(files, cards, strict=True)]
+    classes = len(card.labels.foreground)
+    predictor = ready_predictor(networks, classes, card.patch_size, chosen, choose_dtype(precision, chosen))
+    return Model(
+        channels=card.channels,
+        labels=card.labels,
+        prepare=partial(prepare, settings=card.preprocessing),
+        predictor=replace(predictor, mirror_axes=card.mirror_axes if mirror else ()),
+        postprocessing=for_ensemble([one.postprocessing for one in cards]),
+        files=files,
+    )
+
+
+def _differences(first: ModelCard, second: ModelCard) -> str:
+    shared = ("channels", "labels", "preprocessing", "mirror_axes", "network", "patch_size")
+    return ", ".join(name for name in shared if getattr(first, name) != getattr(second, name))

@@ -1,0 +1,75 @@
+"""The model file: weights as safetensors, with all else that prediction needs as JSON in its header."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import Json, JsonValue, TypeAdapter
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from vesselseg.errors import InputError
+from vesselseg.inference.postprocessing import Postprocessing
+from vesselseg.io.files import atomic_path
+from vesselseg.io.json_files import validate
+from vesselseg.networks.base import Network
+from vesselseg.networks.registry import NETWORKS
+from vesselseg.planners.plan import Record, Size, Task
+
+_METADATA_KEY = "vesselseg"
+
+
+class NetworkSpec(Record):
+    name: str  # a key of the network registry
+    settings: dict[str, Any] = {}
+
+    def build(self, task: Task) -> Network:
+        return NETWORKS.load(self.name)(len(task.channels), len(task.labels.foreground), **self.settings)
+
+
+class ModelCard(Task):
+    format_version: Literal[1] = 1
+    trainer: str
+    network: NetworkSpec
+    parameters: int
+    patch_size: Size
+    postprocessing: Postprocessing = Postprocessing()
+    training: dict[str, JsonValue] = {}  # how it was trained; prediction does not read it
+
+
+def save_model(path: Path, card: ModelCard, network: Network) -> None:
+    weights = {name: value.detach().cpu().contiguous() for name, value in network.state_dict().items()}
+    with atomic_path(path) as partial:
+        partial.write_bytes(save(weights, {_METADATA_KEY: card.model_dump_json()}))
+
+
+def _open(path: Path) -> Any:
+    try:
+        return safe_open(path, "pt")
+    except SafetensorError as error:
+        raise InputError(f"{path} is not a model file, or is damaged ({error}). Copy it again.") from error
+
+
+def read_card(path: Path) -> ModelCard:
+    with _open(path) as file:
+        text = (file.metadata() or {}).get(_METADATA_KEY)
+    if text is None:
+        raise InputError(f"{path} holds weights, but was not written by vesselseg.")
+    return validate(TypeAdapter(Json[ModelCard]), text, str(path))
+
+
+def read_network(path: Path, card: ModelCard) -> Network:
+    with _open(path) as file:
+        weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    if not all(value.isfinite().all() for value in weights.values()):
+        raise InputError(f"{path} is damaged: some of its weights are not numbers. Copy it again.")
+    try:
+        with torch.device("meta"):  # allocates nothing, whatever size the header claims
+            card.network.build(card).load_state_dict(weights, assign=True)
+    except (RuntimeError, TypeError, LookupError, ArithmeticError) as error:
+        raise InputError(
+            f"The weights in {path} do not fit the network that it describes: {error}"
+        ) from error
+    network = card.network.build(card)
+    network.load_state_dict(weights)
+    return network

@@ -1,0 +1,131 @@
+"""The one sliding-window predictor."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, product
+from math import prod
+from typing import Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vesselseg.geometry.resampling import slabs_of
+from vesselseg.inference.device import autocast
+from vesselseg.inference.tiling import Window, gaussian_windows, halo_windows
+from vesselseg.networks.base import Network
+
+_CPU_TILE_BYTES = 450 * 2**20
+_CPU_TILE_BYTES_PER_VOXEL = 5  # a large scan gets larger tiles, or halos would take a growing share
+_CPU_BATCH_VOXELS = 2**19
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Averages the logits of `networks`, and of their mirror images, over a volume of any size.
+
+    Networks with a finite reach run on tiles with a halo, and the others on blended patches.
+    """
+
+    networks: Sequence[Network]
+    classes: int
+    patch_size: Sequence[int]
+    device: torch.device
+    dtype: torch.dtype
+    mirror_axes: Sequence[int] = ()
+    padding: str = "replicate"  # or "constant": zeros
+    memory_share: float = 1.0
+
+    def with_smaller_tiles(self) -> Self:
+        return replace(self, memory_share=self.memory_share / 4)
+
+    def logits(self, volume: np.ndarray) -> Iterator[np.ndarray]:
+        """From a normalised (channels, Z, Y, X), consecutive float32 slabs (classes, n, Y, X)."""
+        shape = volume.shape[1:]
+        along_z, *in_plane = self._windows(shape)
+        carried = None  # the planes that the last row of tiles shares with this one
+        ends = [window.kept.start for window in along_z[1:]] + [shape[0]]
+        for row, end in zip(along_z, ends, strict=True):
+            sums = self._row(volume, row, in_plane, carried)
+            finished = end - row.kept.start
+            carried = sums[:, finished:].clone()
+            for slab in slabs_of(sums[:, :finished]):  # type: ignore[arg-type]
+                yield slab.float().cpu().numpy()  # type: ignore[attr-defined]
+            del sums, slab
+
+    def _budget(self, shape: Sequence[int]) -> float:
+        """Bytes for one pass of a network."""
+        if self.device.type == "cuda":
+            return self.memory_share * min(
+                torch.cuda.get_device_properties(self.device).total_memory / 4, 2**33
+            )
+        return self.memory_share * max(_CPU_TILE_BYTES, _CPU_TILE_BYTES_PER_VOXEL * prod(shape))
+
+    def _tile_voxels(self, shape: Sequence[int]) -> int:
+        values = max(network.values_per_voxel for network in self.networks)
+        return int(self._budget(shape) / (values * self.dtype.itemsize))
+
+    def _windows(self, shape: Sequence[int]) -> list[list[Window]]:
+        network = self.networks[0]
+        if network.reach is None:
+            return gaussian_windows(shape, self.patch_size)
+        planes = int(2 * self._budget(shape) / (2 * self.classes * shape[1] * shape[2]))
+        return halo_windows(
+            shape, network.reach, network.multiple, voxels=self._tile_voxels(shape), planes=planes
+        )
+
+    @torch.inference_mode()
+    def _row(
+        self, volume: np.ndarray, row: Window, in_plane: list[list[Window]], carried: Tensor | None
+    ) -> Tensor:
+        """The weighted sum of all tiles that share one window along z."""
+        blended = self.networks[0].reach is None
+        sums = torch.zeros(
+            (self.classes, row.kept.stop - row.kept.start, *volume.shape[2:]),
+            dtype=torch.float32 if blended else torch.float16,
+            device=self.device if self.memory_share == 1 else "cpu",
+        )
+        if carried is not None:
+            sums[:, : carried.shape[1]] = carried
+        tiles = list(product([row], *in_plane))
+        batch_voxels = _CPU_BATCH_VOXELS if self.device.type == "cpu" else self._tile_voxels(volume.shape[1:])
+        batch_size = max(batch_voxels // prod(self.patch_size), 1) if blended else 1
+        for start in range(0, len(tiles), batch_size):
+            batch = tiles[start : start + batch_size]
+            outputs = self._average(torch.stack([self._read(volume, tile) for tile in batch]))
+            for tile, logits in zip(batch, outputs, strict=True):
+                kept = logits[(slice(None), *(window.inner for window in tile))]
+                for axis, window in enumerate(tile):
+                    if window.weights is not None:
+                        weights = torch.from_numpy(window.weights).to(self.device, non_blocking=True)
+                        kept = kept * weights.view(-1, *[1] * (2 - axis))
+                target = sums[:, :, tile[1].kept, tile[2].kept]
+                (target.add_ if blended else target.copy_)(kept.to(sums.device))
+            del outputs, logits, kept
+        return sums
+
+    def _read(self, volume: np.ndarray, tile: Sequence[Window]) -> Tensor:
+        inside = volume[
+            (slice(None), *(slice(max(window.read.start, 0), window.read.stop) for window in tile))
+        ]
+        values = torch.from_numpy(inside).to(self.device, self.dtype)
+        margins: list[int] = []
+        for window, size in zip(tile, volume.shape[1:], strict=True):
+            margins[:0] = max(-window.read.start, 0), max(window.read.stop - size, 0)
+        return F.pad(values, margins, self.padding) if any(margins) else values
+
+    def _average(self, tiles: Tensor) -> Tensor:
+        axes = [axis + 2 for axis in self.mirror_axes]
+        flips = [flip for count in range(len(axes) + 1) for flip in combinations(axes, count)]
+        passes = list(product(self.networks, flips))
+        with autocast(self.device, self.dtype):
+            outputs = (
+                network(tiles.flip(flip)).flip(flip) if flip else network(tiles) for network, flip in passes
+            )
+            if len(passes) == 1:
+                return next(outputs)
+            total = next(outputs).float()
+            for output in outputs:
+                total += output
+        return total.div_(len(passes))

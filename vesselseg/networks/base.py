@@ -1,0 +1,36 @@
+"""What the trainer and the predictor expect of a network."""
+
+from torch import Tensor, nn
+
+
+class Network(nn.Module):
+    """Maps scans (N, channels, Z, Y, X) to logits (N, classes, Z, Y, X).
+
+    `classes` leaves out the background, whose logit is 0 by definition: one class is a plain sigmoid.
+    The constructor takes `channels`, `classes` and further keywords that JSON can hold.
+    """
+
+    # Input sizes must be multiples of this.
+    multiple: tuple[int, ...] = (1, 1, 1)
+    # How many voxels away an input can change an output. None: any, so tiles are blended.
+    reach: tuple[int, ...] | None = None
+    # Peak activations per input voxel when predicting, which sets the size of tiles.
+    values_per_voxel: float = 128
+
+    def fold(self) -> None:
+        """Rewrite the layers to predict the same, faster. The network cannot be trained afterwards."""
+
+
+def against_background(logits: Tensor) -> Tensor:
+    """Turn softmax logits, background first, into the equivalent logits of a `Network`."""
+    return logits[:, 1:] - logits[:, :1]
+
+
+def log_normalizer(logits: Tensor) -> Tensor:
+    """Subtract this (N, 1, ...) from a `Network`'s logits for log-probabilities; its negative is the background's."""
+    return nn.functional.softplus(logits if logits.shape[1] == 1 else logits.logsumexp(1, keepdim=True))
+
+
+def class_probabilities(logits: Tensor) -> Tensor:
+    """Probabilities (N, classes, ...). What they leave of 1 is the background's."""
+    return logits.sigmoid() if logits.shape[1] == 1 else (logits - log_normalizer(logits)).exp()

@@ -1,0 +1,82 @@
+"""Pieces that the U-shaped networks share."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import TypedDict
+
+from torch import Tensor, nn
+
+VESSEL_PRIOR_LOGIT = -3.0  # vessels are rare; starting there saves the first hundred steps
+
+
+class LevelSpec(TypedDict):
+    """One resolution. The first level's `stride` packs blocks of the scan into channels."""
+
+    stride: Sequence[int]
+    kernel: Sequence[int]
+    width: int
+
+
+def total_stride(levels: Sequence[LevelSpec]) -> tuple[int, ...]:
+    return tuple(prod(level["stride"][axis] for level in levels) for axis in range(3))
+
+
+def pack(volumes: Tensor, block: Sequence[int]) -> Tensor:
+    """Move each block of voxels into the channels: (N, C, Z, Y, X) -> (N, block × C, Z/a, Y/b, X/c)."""
+    (batch, channels, depth, height, width), (a, b, c) = volumes.shape, block
+    blocks = volumes.reshape(batch, channels, depth // a, a, height // b, b, width // c, c)
+    return blocks.permute(0, 2, 4, 6, 3, 5, 7, 1).flatten(4).contiguous().permute(0, 4, 1, 2, 3)
+
+
+def unpack(packed: Tensor, block: Sequence[int]) -> Tensor:
+    """The inverse of `pack`."""
+    (batch, _, depth, height, width), (a, b, c) = packed.shape, block
+    blocks = packed.permute(0, 2, 3, 4, 1).reshape(batch, depth, height, width, a, b, c, -1)
+    return blocks.permute(0, 7, 1, 4, 2, 5, 3, 6).reshape(batch, -1, depth * a, height * b, width * c)
+
+
+def convolution(before: int, after: int, kernel: Sequence[int], *, bias: bool = False) -> nn.Conv3d:
+    """A convolution that keeps the size."""
+    z, y, x = kernel
+    return nn.Conv3d(before, after, (z, y, x), padding=(z // 2, y // 2, x // 2), bias=bias)
+
+
+def downward(before: int, after: int, stride: Sequence[int]) -> nn.Conv3d:
+    z, y, x = stride
+    return nn.Conv3d(before, after, (z, y, x), (z, y, x), bias=False)
+
+
+def upward(before: int, after: int, stride: Sequence[int]) -> nn.ConvTranspose3d:
+    z, y, x = stride
+    return nn.ConvTranspose3d(before, after, (z, y, x), (z, y, x), bias=False)
+
+
+def normalization(kind: str, width: int) -> nn.Module:
+    return {"batch": nn.BatchNorm3d, "instance": nn.InstanceNorm3d}[kind](width)
+
+
+class Head(nn.Module):
+    """From packed features to full-size logits.
+
+    Features on a coarser grid place an edge only roughly. So they also set a gain on each voxel's own
+    intensity, which amounts to a learned local threshold.
+    """
+
+    def __init__(self, width: int, channels: int, classes: int, block: Sequence[int]) -> None:
+        super().__init__()
+        self.block, self.voxels = block, prod(block)
+        self.sizes = [self.voxels * classes, self.voxels * channels if self.voxels > 1 else 0]
+        self.linear = nn.Conv3d(width, sum(self.sizes), 1)
+        offsets, gains = self.linear.bias.data.split(self.sizes)  # type: ignore[union-attr]
+        offsets.fill_(VESSEL_PRIOR_LOGIT)
+        gains.fill_(0.5 / channels)
+
+    def forward(self, features: Tensor, packed_scans: Tensor) -> Tensor:
+        if self.voxels == 1:
+            return self.linear(features)
+        offsets, gains = self.linear(features).movedim(1, -1).split(self.sizes, dim=-1)
+        gained = (gains * packed_scans.movedim(1, -1)).unflatten(-1, (self.voxels, -1))
+        if gained.shape[-1] > 1:
+            gained = gained.sum(-1, keepdim=True)
+        logits = offsets.unflatten(-1, (self.voxels, -1)) + gained
+        return unpack(logits.flatten(-2).movedim(-1, 1), self.block)
