@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from vesselseg import cluster
 from vesselseg.analysis.evaluation import evaluate
 from vesselseg.errors import InputError
-from vesselseg.inference.model import load_model, ready_predictor
+from vesselseg.inference.loading import load_model, ready_predictor
 from vesselseg.inference.model_file import ModelCard, read_card, read_network, save_model
 from vesselseg.inference.prediction import predict
 from vesselseg.io.model_paths import MODEL_FILE

@@ -39,7 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from vesselseg.inference.model import load_model
+    from vesselseg.inference.loading import load_model
     from vesselseg.inference.prediction import predict
 
     model = load_model(

@@ -3,8 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,18 +12,15 @@ import torch
 
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Box, Grid, Shape, Spacing
-from vesselseg.inference.device import choose_device, choose_dtype, move_to
-from vesselseg.inference.model_file import ModelCard, read_card, read_network
-from vesselseg.inference.postprocessing import CERTAIN, Evidence, Postprocessing, for_ensemble, postprocess
+from vesselseg.inference.postprocessing import CERTAIN, Evidence, Postprocessing, postprocess
 from vesselseg.inference.predictor import Predictor
 from vesselseg.io.alignment import align
 from vesselseg.io.files import PathLike
 from vesselseg.io.labels import Labels
-from vesselseg.io.model_paths import find_model_files
 from vesselseg.io.nifti import write_nifti
 from vesselseg.io.scans import Scan, as_scan
-from vesselseg.networks.base import Network, class_probabilities
-from vesselseg.preprocessing.prepare import Prepared, prepare
+from vesselseg.networks.base import class_probabilities
+from vesselseg.preprocessing.prepare import Prepared
 
 if TYPE_CHECKING:
     from vesselseg.analysis.gaps import Bridge
@@ -161,54 +157,3 @@ def _bridge_row(bridge: "Bridge", grid: Grid) -> dict[str, float]:
     names = [f"{end}_{axis}_mm" for end in ("from", "to") for axis in "ras"]
     measures = ("length_mm", "radius_mm", "lowest_probability", "mean_probability")
     return dict(zip(names, ends, strict=True)) | {name: float(getattr(bridge, name)) for name in measures}
-
-
-def ready_predictor(
-    networks: Sequence[Network],
-    classes: int,
-    patch_size: Sequence[int],
-    device: torch.device,
-    dtype: torch.dtype,
-) -> Predictor:
-    """Takes the networks over: they are folded and moved."""
-    for network in networks:
-        network.eval().fold()
-        move_to(network.requires_grad_(False), device)
-    return Predictor(networks, classes, patch_size, device, dtype)
-
-
-def load_model(
-    model: PathLike,
-    folds: Sequence[int | str] | None = None,
-    *,
-    device: str = "auto",
-    mirror: bool | None = None,
-    precision: str = "auto",
-) -> Model:
-    """Load a run's folder, a fold's folder, a model file or an nnU-Net model folder. Folds form an ensemble.
-
-    `mirror` also averages over mirror images, where training allowed them. `precision` is "auto" or "fp32".
-    """
-    chosen = choose_device(device)
-    files = find_model_files(model, folds)
-    cards = [read_card(path) for path in files]
-    card = cards[0]
-    for path, other in zip(files, cards, strict=True):
-        if differing := _differences(card, other):
-            raise InputError(f"{files[0]} and {path} differ in {differing}. Choose folds that match with -f.")
-    networks = [read_network(path, own) for path, own in zip(files, cards, strict=True)]
-    classes = len(card.labels.foreground)
-    predictor = ready_predictor(networks, classes, card.patch_size, chosen, choose_dtype(precision, chosen))
-    return Model(
-        channels=card.channels,
-        labels=card.labels,
-        prepare=partial(prepare, settings=card.preprocessing),
-        predictor=replace(predictor, mirror_axes=card.mirror_axes if mirror else ()),
-        postprocessing=for_ensemble([one.postprocessing for one in cards]),
-        files=files,
-    )
-
-
-def _differences(first: ModelCard, second: ModelCard) -> str:
-    shared = ("channels", "labels", "preprocessing", "mirror_axes", "network", "patch_size")
-    return ", ".join(name for name in shared if getattr(first, name) != getattr(second, name))

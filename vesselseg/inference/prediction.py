@@ -7,7 +7,8 @@ from pathlib import Path
 from vesselseg import __version__, cluster
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.classical.regions import Regions
-from vesselseg.inference.model import Model, Prediction, load_model
+from vesselseg.inference.loading import load_model
+from vesselseg.inference.model import Model, Prediction
 from vesselseg.inference.postprocessing import CERTAIN
 from vesselseg.io.cases import find_scans, refuse_overwriting
 from vesselseg.io.files import PathLike, write_text
