@@ -14,7 +14,7 @@ def test_the_line_follows_the_axis_at_the_right_radius(axes, radius):
     points, radii = centreline(mask, grid.spacing)
     off_axis, _ = KDTree(tubes[0].curve).query(grid.to_patient(points))
     assert np.median(off_axis) < 0.5 * max(grid.spacing) + radius / 8
-    assert np.median(radii) == pytest.approx(radius, abs=0.3 + radius / 5)
+    assert np.median(radii) == pytest.approx(radius, abs=0.5 * max(grid.spacing))
 
 
 def test_memory_order_does_not_matter():

@@ -40,3 +40,10 @@ def test_a_bar_of_any_width_becomes_its_axis(axis, widths):
     line = thin(np.argwhere(bar), (1, 1, 1))
     assert len(set(line[:, axis])) == len(line) >= 40 - max(widths) - 2
     assert np.abs(np.delete(line, axis, axis=1) - (np.array(widths) - 1) / 2).max() <= 0.5
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_no_straight_vessel_is_eaten_from_its_ends(axis):
+    for section in np.ndindex(2, 2, 2, 2, 2, 2):
+        bar = np.moveaxis(np.tile(np.reshape(section, (2, 3)), (30, 1, 1)), 0, axis)
+        assert not bar.any() or len(set(thin(np.argwhere(bar), (1, 1, 1))[:, axis])) >= 24

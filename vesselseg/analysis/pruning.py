@@ -56,11 +56,16 @@ def _without_spurs(segments: list[Segment], voxel: float, spur_ratio: float) -> 
     for around in arms.values():
         if len(around) < 3:
             continue
-        reach = {number: arm.length + arm.radii[-1] for number, arm in around if len(arms[arm.end]) == 1}
+        reach = {number: _reach(arm) for number, arm in around if len(arms[arm.end]) == 1}
         limit = (1 + spur_ratio) * around[0][1].radii[0] + voxel
         short = sorted((number for number in reach if reach[number] < limit), key=reach.__getitem__)
         spurs.update(short[: len(around) - 2] if len(short) == len(around) else short)
     return [segment for number, segment in enumerate(segments) if number not in spurs]
+
+
+def _reach(arm: Segment) -> float:
+    """How far the arm's wall gets from its start."""
+    return float((np.linalg.norm(arm.points - arm.points[0], axis=1) + arm.radii).max())
 
 
 def _without_tight_loops(segments: list[Segment], voxel: float) -> list[Segment]:

@@ -8,12 +8,15 @@ from scipy.spatial import KDTree
 from vesselseg.analysis.thinning import thin
 from vesselseg.analysis.voxels import VoxelSet, nonzero_points, within
 
+_CLIMBS = (0.3, 0.15, 0.1, 0)  # a thinned line lies off the axis: steps away from the wall, in radii
+_WALL_BEFORE_BACKGROUND = 0.2  # voxels
+
 
 def centreline(mask: np.ndarray, spacing: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
     """The indices (N, 3) of a one-voxel-thin line through every vessel, and the radii (N,) there in mm.
 
     Every voxel of `mask` that is not 0 is vessel. The lines keep its pieces and loops. The radii are quick
-    inscribed ones, up to a fifth too small; `measurement` fits exact ones.
+    inscribed ones, good to half a voxel; `fitting` makes them exact.
     """
     points = nonzero_points(mask)
     line = thin(points, spacing)
@@ -23,13 +26,17 @@ def centreline(mask: np.ndarray, spacing: Sequence[float]) -> tuple[np.ndarray, 
 def inscribed_radii(
     line: np.ndarray, vessel: VoxelSet, shape: tuple[int, ...], spacing: Sequence[float]
 ) -> np.ndarray:
-    """The distance in mm from each index of `line` (N, 3) to the wall. The scan's edge is not a wall."""
+    """The radius in mm of the widest ball near each index of `line` (N, 3). The scan's edge is no wall."""
     halo = vessel.points_of(vessel.halo())
     in_scan = within(halo, shape)
     background = halo[in_scan] if in_scan.any() else halo
-    distances, _ = quick_tree(background * spacing).query(line * spacing)
-    # The wall lies before the nearest background voxel, but the line is seldom right on the axis.
-    return distances - min(spacing) / 4
+    tree, places = quick_tree(background * spacing), line * np.array(spacing, float)
+    widest = np.zeros(len(line))
+    for climb in _CLIMBS:
+        distances, nearest = tree.query(places)
+        widest = np.maximum(widest, distances)
+        places += climb * (places - tree.data[nearest])
+    return widest - _WALL_BEFORE_BACKGROUND * min(spacing)
 
 
 def quick_tree(coordinates: np.ndarray) -> KDTree:

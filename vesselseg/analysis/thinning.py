@@ -37,14 +37,27 @@ class _Peeler:
         return len(removed) > 0
 
     def peel_evenly(self, side: int) -> bool:
-        """Remove one layer, but not what is one voxel thick: that could be eaten from end to end."""
+        """Remove one layer. What is one voxel thick needs care, as it could be eaten from end to end."""
         keys = self.border(side)
         backed = self.voxels.filled[keys - self.offsets[side]]
         peeled = self.bare(remove_in_order(self.voxels, keys[backed], is_simple))
+        peeled |= self.bare(remove_unbacked(self.voxels, keys[~backed]))
         return self.bare(remove_bumps(self.voxels, self.border(side))) or peeled
 
     def peel_like_lee(self, side: int) -> bool:
         return self.bare(remove_in_order(self.voxels, self.border(side), neighbours_connect))
+
+
+def remove_unbacked(voxels: VoxelSet, keys: np.ndarray) -> np.ndarray:
+    """Thin the slanted ribbons that no side can peel, in eight turns in which no two voxels touch."""
+    for stride in voxels.strides:
+        keys = keys[voxels.filled[keys + stride] == voxels.filled[keys - stride]]
+    keys = keys[is_removable(voxels.codes(keys))]
+    turns = voxels.points_of(keys) % 2 @ [4, 2, 1]
+    for turn in distinct(turns):
+        chosen = keys[turns == turn]
+        voxels.filled[chosen[is_removable(voxels.codes(chosen))]] = False
+    return keys[~voxels.filled[keys]]
 
 
 def remove_bumps(voxels: VoxelSet, keys: np.ndarray) -> np.ndarray:
@@ -95,8 +108,6 @@ def thin(points: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
             unsettled[:] = True
         else:
             unsettled[side] = False
-    while len(remove_in_order(peeler.voxels, peeler.remaining(), is_removable)):
-        pass  # voxels that share no face with another
     return peeler.voxels.points_of(peeler.remaining())
 
 
