@@ -15,12 +15,19 @@ from vesselseg.classical.draft import draft_scan
 from vesselseg.classical.methods import METHODS
 from vesselseg.io.cases import find_masks, find_scans
 from vesselseg.io.labels import read_mask
-from vesselseg.io.nifti import write_nifti
 from vesselseg.io.scans import read_scan
-from vesselseg.phantoms.generator import make_phantom
 
 SHAPES = {"small": (96, 96, 64), "head": (512, 512, 100)}
 
+PHANTOM = """
+import sys
+import numpy as np
+from vesselseg.io.nifti import write_nifti
+from vesselseg.phantoms.generator import make_phantom
+phantom = make_phantom(shape=[int(size) for size in sys.argv[3:]])
+write_nifti(sys.argv[1], phantom.image, phantom.grid)
+np.save(sys.argv[2], phantom.image.T.astype(np.float32))
+"""
 # Each filter gets the same array and four scales, and prints the seconds that it took.
 FILTER = """
 import sys, time
@@ -51,10 +58,7 @@ API = "import sys; from vesselseg.classical.draft import draft_scan; draft_scan(
 
 def time_size(size: str, peers: list[str], folder: Path) -> None:
     scan, array = folder / f"{size}.nii.gz", folder / f"{size}.npy"
-    phantom = make_phantom(shape=SHAPES[size])
-    write_nifti(scan, phantom.image, phantom.grid)
-    np.save(array, phantom.image.T.astype(np.float32))
-    del phantom
+    run_python(PHANTOM, scan, array, *SHAPES[size])  # apart, as a child inherits its parent's peak memory
     print(f"{size}, {'×'.join(map(str, SHAPES[size]))}")
     seconds = {}
     for name in ["vesselseg", *peers]:

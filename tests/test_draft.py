@@ -79,7 +79,9 @@ def test_all_48_layouts_give_one_mask():
         assert np.array_equal(layout.undo(draft_scan(layout.apply(phantom.image), affine).mask), expected)
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "otsu"}, {"method": "frangi"}, {"dark": True}])
+@pytest.mark.parametrize(
+    "options", [{}, {"method": "otsu"}, {"method": "frangi"}, {"method": "otsu", "dark": True}]
+)
 def test_ct_filler_changes_nothing(options):
     phantom = make_phantom("ct", shape=(64, 64, 32))
     outside = axis_distance(phantom.grid.shape, direction=(0, 0, 1)) > 33
@@ -87,7 +89,8 @@ def test_ct_filler_changes_nothing(options):
         draft_scan(np.where(outside, filler, phantom.image), phantom.grid.affine, **options).mask
         for filler in (-1024, -2048, -3024)
     ]
-    assert masks[0].any() and np.array_equal(masks[0], masks[1]) and np.array_equal(masks[0], masks[2])
+    assert masks[0].any()
+    assert np.array_equal(masks[0], masks[1]) and np.array_equal(masks[0], masks[2])
 
 
 @given(

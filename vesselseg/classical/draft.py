@@ -50,8 +50,8 @@ def draft_scan(
     """Draft one scan: a path, a `Scan`, a nibabel or SimpleITK image, or an array with its affine.
 
     `method` is "combined", "frangi" or "otsu". `dark` looks for vessels darker than their surroundings.
-    `scales` are Gaussian widths in mm. `region` is a boolean array of the scan's shape: thresholds come
-    from it alone, and the mask stays inside it.
+    `scales` are Gaussian widths in mm. `region` is a boolean array of the scan's shape: the mask stays
+    inside it, and the vessels there set the thresholds.
     """
     _check_options(method, scales)
     scan = as_scan(source, affine)

@@ -72,7 +72,7 @@ def choose_scales(volume: np.ndarray, spacing: Sequence[float]) -> list[float]:
     extent = sorted(np.multiply(volume.shape, spacing))[1]
     scales = [min(spacing) * factor for factor in (1, 2, 4)]
     values = sample(volume)
-    bright = np.median(values) + 0.5 * contrast(values)
+    bright = np.median(values) + 0.65 * (contrast(values) - 2 * _noise(volume))
     while (wider := 2 * scales[-1]) <= extent / 4:
         sigmas = [wider / side for side in spacing]
         shape = np.minimum(np.ceil(np.divide(volume.shape, sigmas)), volume.shape).astype(int).tolist()

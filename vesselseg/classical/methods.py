@@ -11,7 +11,7 @@ from vesselseg.classical.gaussian import smooth
 from vesselseg.classical.levels import Levels, choose_gamma, measure_levels, otsu, sample
 from vesselseg.classical.pieces import Pieces, local_maximum
 
-_FLAT = 0.01  # vesselness that plain tissue stays under
+_FLAT = 0.01  # vesselness that counts as none
 _NOISE = 0.04  # vesselness that no ridge of the noise reaches
 _EDGE = 0.45  # a wall lies near half the height of the vessel beside it
 _SPECK = 30  # voxels
@@ -46,12 +46,7 @@ class Angiogram:
             pads = [(2, 2) if other == axis else (0, 0) for other in range(3)]
             volume = np.pad(volume, pads, constant_values=np.median(volume))
             spacing[axis], inner[axis] = np.inf, slice(2, -2)
-        vesselness = frangi(volume, spacing, self.scales, gamma=self.gamma, workers=self.workers)[
-            tuple(inner)
-        ]
-        if self.region is not None:
-            vesselness *= self.region
-        return vesselness
+        return frangi(volume, spacing, self.scales, gamma=self.gamma, workers=self.workers)[tuple(inner)]
 
     def confine(self, mask: np.ndarray) -> np.ndarray:
         return mask if self.region is None else mask & self.region
@@ -74,22 +69,23 @@ def otsu_mask(scan: Angiogram) -> np.ndarray:
 
 def frangi_mask(scan: Angiogram) -> np.ndarray:
     """Vesselness over Otsu's threshold, and what joins that at over half of it."""
-    threshold = _core_threshold(scan.vesselness, scan.vesselness > _FLAT)
-    pieces = Pieces(scan.vesselness > threshold / 2)
+    threshold = _core_threshold(scan.vesselness, scan.region)
+    pieces = Pieces(scan.confine(scan.vesselness > threshold / 2))
     return pieces.mask(pieces.total(pieces.values(scan.vesselness) > threshold) > 0)
 
 
 def combined_mask(scan: Angiogram) -> np.ndarray:
     """Vesselness says what is a vessel, and intensity where its wall lies, so trunks and forks are solid."""
-    allowed = scan.confine(~_bone(scan) if scan.is_ct else np.ones(scan.volume.shape, bool))
-    plain = scan.vesselness <= _FLAT
-    cores = allowed & (scan.vesselness > _core_threshold(scan.vesselness, allowed & ~plain))
+    soft = ~_bone(scan) if scan.is_ct else np.ones(scan.volume.shape, bool)
+    allowed = scan.confine(soft)
+    threshold = _core_threshold(scan.vesselness, allowed)
+    cores, plain = allowed & (scan.vesselness > threshold), soft & (scan.vesselness < threshold / 5)
     if not cores.any():
         return cores
-    volume, levels = scan.volume, measure_levels(scan.volume, scan.spacing, cores, plain & allowed)
+    volume, levels = scan.volume, measure_levels(scan.volume, scan.spacing, cores, plain)
     if levels.noisy:
         volume = smooth(volume, [0.7 / side for side in scan.spacing])
-        levels = measure_levels(volume, scan.spacing, cores, plain & allowed)
+        levels = measure_levels(volume, scan.spacing, cores, plain)
 
     blood = _blood(volume, scan.spacing, levels) & allowed
     if scan.is_ct:  # thin bone is as dense as blood, and touches vessels all over
@@ -97,8 +93,9 @@ def combined_mask(scan: Angiogram) -> np.ndarray:
     pieces = Pieces(blood)
     tubularity = scan.tubularity(pieces, levels.tissue)
     seeded = pieces.total(pieces.values(cores)) > 0
-    vessels = pieces.mask((tubularity > np.where(seeded, _SHELL, _TUBE)) & _are_long(pieces, scan))
-    shells = seeded & (tubularity <= _SHELL)  # such as bright scalp, with any vessels that touch it
+    least = _TRUNK if levels.noisy else _SHELL  # noise gives a shell ridges
+    vessels = pieces.mask((tubularity > np.where(seeded, least, _TUBE)) & _are_long(pieces, scan))
+    shells = seeded & (tubularity <= least)  # such as bright scalp, with any vessels that touch it
     return vessels | _carve_tubes(pieces.mask(shells), scan, levels.tissue) if shells.any() else vessels
 
 
@@ -109,8 +106,10 @@ METHODS: dict[str, Callable[[Angiogram], np.ndarray]] = {
 }
 
 
-def _core_threshold(vesselness: np.ndarray, among: np.ndarray) -> float:
-    return max(otsu(sample(vesselness, among)), _NOISE)
+def _core_threshold(vesselness: np.ndarray, among: np.ndarray | None) -> float:
+    """Otsu's threshold over the voxels that answer at all: above it lie the cores of clear vessels."""
+    answering = vesselness > _FLAT
+    return max(otsu(sample(vesselness, answering if among is None else answering & among)), _NOISE)
 
 
 def _blood(volume: np.ndarray, spacing: Sequence[float], levels: Levels) -> np.ndarray:

@@ -43,7 +43,7 @@ def write_phantom_dataset(
     for part, number in progress_bar(iterable=cases, desc="phantoms", unit="case"):
         ending, prefix, _ = parts[part]
         rng = np.random.default_rng([seed, part, number])
-        spacing = chosen.spacing * (1 + spacing_jitter * rng.uniform(-1, 1, 2)[[0, 0, 1]])
+        spacing = (chosen.spacing * (1 + spacing_jitter * rng.uniform(-1, 1, 2)[[0, 0, 1]])).tolist()
         phantom = make_phantom(
             kind, shape=shape, spacing=spacing, seed=int(rng.integers(2**63)), variety=variety, sided=sided
         )
