@@ -8,12 +8,15 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from vesselseg.errors import InputError
 from vesselseg.io.files import PathLike, naming, printable
 from vesselseg.io.formats import FORMAT_NAMES, faulty_case, is_dicom, split_ending
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 CHANNEL_SUFFIX = re.compile(r"(.+)_([0-9]{4})", re.DOTALL)
 _MOST_LIKELY_CHANNELS = 5
@@ -75,12 +78,18 @@ def masks_in(folder: Path, *, known: Container[str] = ()) -> dict[str, Path]:
 def refuse_overwriting(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
     """Raise if an output file is one of the inputs, or lies among a dataset's images or labels."""
     files = [Path(file) for path in inputs for file in getattr(path, "files", [path])]
-    protected = {_identity(file): file for file in files if file.exists()}
+    # The inputs' own dataset may link to folders and files that bear other names.
+    roots = {
+        folder.parent for folder in {file.absolute().parent for file in files} if _belongs_to_dataset(folder)
+    }
+    folders = [folder for root in roots for folder in _visible(root) if _belongs_to_dataset(folder)]
+    linked = [file for folder in folders if folder.is_dir() for _, file in volumes_in(folder)]
+    protected = {_identity(path): path for path in (*linked, *files) if path.exists()}
     for output in map(Path, outputs):
-        if output.exists() and (source := protected.get(_identity(output))):
-            raise InputError(printable(f"{output} would overwrite the input {source}. Write elsewhere."))
+        if output.resolve().exists() and (source := protected.get(_identity(output.resolve()))):
+            raise InputError(printable(f"{output} would overwrite {source}. Write elsewhere."))
         for folder in {output.absolute().parent, output.parent.resolve(), output.resolve().parent}:
-            if _belongs_to_dataset(folder):
+            if _belongs_to_dataset(folder) or folder in map(Path.resolve, folders):
                 raise InputError(
                     printable(f"{output} would land among a dataset's files, in {folder}. Write elsewhere.")
                 )
@@ -93,14 +102,12 @@ def _identity(path: Path) -> tuple[int, int] | Path:
 
 
 def _belongs_to_dataset(folder: Path) -> bool:
-    """A folder that does not exist yet holds nothing to lose, and may be the start of a dataset."""
     name = folder.name.lower()
     partner = {"images": "labels", "labels": "images"}.get(name)
-    is_named_so = name in _DATASET_FOLDERS or bool(partner and (folder.parent / partner).is_dir())
-    return is_named_so and folder.is_dir()
+    return name in _DATASET_FOLDERS or bool(partner and (folder.parent / partner).is_dir())
 
 
-def _some(cases: dict, folder: Path) -> dict:
+def _some(cases: dict[str, T], folder: Path) -> dict[str, T]:
     if not cases:
         inner = [sub.name for sub in _visible(folder) if os.access(sub, os.R_OK) and sub.is_dir()]
         inner = [name for name in inner if volumes_in(folder / name)]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from vesselseg.errors import InputError, unknown_name
 from vesselseg.io import plain_dataset
-from vesselseg.io.cases import masks_in, scans_in, volumes_in
+from vesselseg.io.cases import masks_in, scans_in
 from vesselseg.io.dataset_json import DatasetJson, ListedCase
 from vesselseg.io.files import PathLike, printable
 from vesselseg.io.formats import FaultyCase, faulty_case
@@ -111,9 +111,7 @@ def _training_folders(folder: Path) -> tuple[Path, Path]:
 
 def _paired_cases(images: Path, labels: Path, channels: int, faults: list[str]) -> dict[str, Case]:
     # Names such as case_0000 are settled by the other folder.
-    label_stems = {stem for stem, _ in volumes_in(labels)} if channels == 1 else set()
-    numbered = {stem for stem in label_stems if not stem.endswith("_0000") or f"{stem[:-1]}1" in label_stems}
-    scans = scans_in(images, channels=channels, known=numbered)
+    scans = scans_in(images, channels=channels, known=masks_in(labels))
     masks = masks_in(labels, known=scans)
     faults += [
         f"{name}: The label {labels / name} has no image in {images}. Add the image, or remove the label."

@@ -25,7 +25,11 @@ _GREY = (
     "It holds grey values, not class numbers. Either it was interpolated (resample labels with nearest "
     "neighbour), or image and label are swapped."
 )
-_SIDE_WORDS = r"left|right|links|rechts|gauche|droite?|sinist(?:er|ra)|dext(?:er|ra)|izquierd[ao]|derech[ao]"
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
+_SIDE_WORD = re.compile(
+    r"[lr]t?|lad|lcx|[lr]ca|(left|right|link[es]|recht[es]|gauche|droit|sinist|dext|izquierd|derech).*"
+    r"|.*(left|(?<!b)right)|.*[左右].*"
+)
 
 
 def checked_names(given: dict[str, int]) -> dict[str, int]:
@@ -65,14 +69,12 @@ class Labels(BaseModel):
     @property
     def sided(self) -> bool:
         """Whether the names tell left from right, so that mirroring a scan would change its classes."""
-        words = [re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+", name) for name in self.foreground]
-        if any(re.fullmatch(rf"[lr]t?|(?:{_SIDE_WORDS}).*", word.lower()) for name in words for word in name):
-            return True
-        names = {"".join(name).lower() for name in words}
-        if re.search("left|[^b]right|[左右]", " " + " ".join(names)) or names & {"lad", "lcx", "lca", "rca"}:
-            return True
-        return any(name[0] == "l" and f"r{name[1:]}" in names for name in names if name) or any(
-            name.endswith("l") and f"{name[:-1]}r" in names for name in names
+        words = [[word.lower() for word in _WORD.findall(name)] for name in self.foreground]
+        names = {"".join(name) for name in words}
+        return (
+            any(_SIDE_WORD.fullmatch(word) for name in words for word in name)
+            or any(name.startswith("l") and f"r{name[1:]}" in names for name in names)
+            or any(name.endswith("l") and f"{name[:-1]}r" in names for name in names)
         )
 
 
@@ -115,6 +117,12 @@ def as_labels(
 
 def read_mask(path: PathLike, onto: Grid) -> np.ndarray:
     """Where a label map is not background, as booleans on `onto`."""
+    if reader_name(path) == "itk":
+        from vesselseg.io.slicer import read_union
+
+        with naming(path):
+            if union := read_union(Path(path)):
+                return _on_grid(Scan(*union), onto).voxels
     return read_labels(path, onto=onto).voxels != 0
 
 

@@ -107,6 +107,16 @@ def read_segmentation(path: Path, labels: Labels | None) -> tuple[np.ndarray, Gr
     return voxels, grid
 
 
+def read_union(path: Path) -> tuple[np.ndarray, Grid] | None:
+    """Where any segment lies, overlapping or not; None for a file without segments."""
+    from vesselseg.io.itk import read_layers
+
+    if not read_segments(path):
+        return None
+    layers, grid = read_layers(path)
+    return layers.any(axis=0), grid
+
+
 def plain_name(name: str) -> str:
     """A class name without what people type differently: case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]+", "", name).casefold()

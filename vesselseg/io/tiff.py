@@ -1,6 +1,7 @@
 """3D TIFF stacks. The voxel size comes from a JSON file beside them, else from ImageJ or OME metadata."""
 
 import html
+import logging
 import math
 import re
 from collections.abc import Iterator
@@ -28,6 +29,9 @@ from vesselseg.io.headers import (
 )
 from vesselseg.io.json_files import read_json
 from vesselseg.io.voxels import working_dtype
+
+# Else Python prints its complaints, which may quote a header.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 _ROOM_KNOWN = (tifffile.COMPRESSION.NONE, tifffile.COMPRESSION.ADOBE_DEFLATE, tifffile.COMPRESSION.DEFLATE)
 _Size = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -66,6 +70,7 @@ def _opened(path: Path) -> Iterator[tuple[tifffile.TiffFile, list, tuple[int, ..
     """The file, the series that make up its stack, and the stack's shape as (column, row, slice)."""
     try:
         with tifffile.TiffFile(path) as file:
+            _check_last_page(file)
             stack, shape = _stack(file)
             _check_whole(file, stack, shape)
             yield file, stack, shape
@@ -79,7 +84,8 @@ def _opened(path: Path) -> Iterator[tuple[tifffile.TiffFile, list, tuple[int, ..
 
 def _stack(file: tifffile.TiffFile) -> tuple[list, tuple[int, ...]]:
     stack, first = file.series, file.series[0]
-    if first.keyframe.photometric == tifffile.PHOTOMETRIC.RGB and "S" in first.axes:
+    is_planes = file.is_shaped and first.axes == "SYX"  # how tifffile stores three or four slices by default
+    if first.keyframe.photometric == tifffile.PHOTOMETRIC.RGB and "S" in first.axes and not is_planes:
         raise InputError(NOT_GREY)
     if len(stack) > 1:  # written slice by slice
         if any(series.ndim != 2 or series.shape != first.shape for series in stack):
@@ -91,16 +97,21 @@ def _stack(file: tifffile.TiffFile) -> tuple[list, tuple[int, ...]]:
     return stack, volume_shape(sizes[::-1])
 
 
+def _check_last_page(file: tifffile.TiffFile) -> None:
+    """Each page points to the next, and the last to 0. tifffile takes a broken chain for a shorter stack."""
+    file.filehandle.seek(file.pages.next_page_offset)
+    if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
+        raise InputError(CUT_OFF)
+
+
 def _check_whole(file: tifffile.TiffFile, stack: list, shape: tuple[int, ...]) -> None:
-    """tifffile gives a cut-off file as a shorter stack, or fills it up with zeros."""
+    """tifffile reads what there is of a stack that is shorter than announced."""
     first, compression = stack[0], stack[0].keyframe.compression
     voxel_bytes = math.prod(shape) * first.keyframe.bitspersample // 8
     if compression in _ROOM_KNOWN:
         check_room(voxel_bytes, file.filehandle.size, deflated=compression != tifffile.COMPRESSION.NONE)
     announced = (file.imagej_metadata or {}).get("images", 0)
-    file.filehandle.seek(file.pages.next_page_offset)
-    has_last_page = not any(file.filehandle.read(file.tiff.offsetsize).ljust(file.tiff.offsetsize, b"\1"))
-    if not has_last_page or announced > shape[2] or any(page is None for page in first):
+    if announced > shape[2] or any(page is None for page in first):
         raise InputError(CUT_OFF)
 
 
