@@ -68,7 +68,7 @@ class VesselPlanner:
             finest = np.percentile(spacings, 10, axis=0, method="lower")
             protective = np.clip(finest * (_TOLERANCE - 0.01), median / 1.5, median)
             spacing = np.where(thin < _FRAGILE_RADIUS * median, protective, median)
-            why = "so few voxels that the finer scans must not be coarsened"
+            why = "so few voxels that it is kept near that of the finer scans"
         self.reasons["spacing_mm"] = (
             f"{_triple(spacing)} mm. Thin vessels have a radius of {thin:.3g} mm: {why}."
         )
@@ -76,8 +76,8 @@ class VesselPlanner:
 
     def tolerance(self) -> list[float]:
         self.reasons["tolerance"] = (
-            f"An axis within a factor of {_TOLERANCE} of the spacing stays on its own grid, because resampling"
-            " breaks thin vessels. Training varies the scale by as much."
+            f"An axis within a factor of {_TOLERANCE} of the spacing stays on its own grid, because"
+            " resampling breaks thin vessels. Training varies the scale by as much."
         )
         return [_TOLERANCE] * 3
 

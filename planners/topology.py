@@ -11,7 +11,7 @@ _FEWEST_PLANES = 4  # that an axis keeps when it is halved
 
 
 def plan_levels(spacing: Sequence[float], shape: Sequence[int], depth: int) -> list[Level]:
-    """Each level halves the axes that are fine and long enough, and convolves along those that are fine enough.
+    """Each level halves the axes that are fine and long enough, and convolves along the fine ones.
 
     The first level halves too, by packing blocks of voxels into channels. That loses nothing, and spares
     the full-size feature maps on which a usual U-Net spends most of its time.
@@ -47,5 +47,5 @@ def plan_patch(
 def plan_transformer_levels(levels: Sequence[Level]) -> list[Level]:
     """For a UNETR beside a planned V-Net: its top levels at less width, then the grid of tokens."""
     top = list(levels[:3])
-    widths = [16, 32][: len(top) - 1] + [96]
+    widths = [*(16, 32)[: len(top) - 1], 96]
     return [level.model_copy(update={"width": width}) for level, width in zip(top, widths, strict=True)]

@@ -15,3 +15,13 @@ def shared():
     if not folder:
         pytest.skip("VESSELSEG_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A planned dataset of small head phantoms, and the model of its fold 0. Tests only read them."""
+    from small_runs import make_project
+
+    project = make_project(tmp_path_factory.mktemp("trained"), labelled=3, unlabelled=2, test=2)
+    project.result = project.train(0, steps=120)[0]
+    return project

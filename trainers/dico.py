@@ -139,7 +139,7 @@ class DiCoTrainer(SemiSupervisedTrainer):
     def adversarial(
         self, discriminator: Discriminator, batch: dict[str, Tensor], logits: Sequence[Tensor]
     ) -> dict[str, Tensor]:
-        """The paper's equations 13 and 14. Each reaches only its own side, so one backward pass serves both."""
+        """The paper's equations 13 and 14. Each reaches only its own side: one backward pass serves both."""
         classes = batch["seg"] & CLASS_BITS
         predicted = torch.cat([class_probabilities(one.float()) for one in logits])
         scans = torch.cat([batch["unlabelled"]] * len(logits))

@@ -106,8 +106,8 @@ class FoldJob:
         loop.run(self.data.store, self.roles)
         if loop.history.rows[-1].get("dice", 1) < _STUCK_DICE:
             logger.warning(
-                "After %d steps the network finds almost no vessels in its training patches. Train for longer,"
-                " or check that the labels lie on the vessels of their scans.",
+                "After %d steps the network finds almost no vessels in its training patches. Train for"
+                " longer, or check that the labels lie on the vessels of their scans.",
                 loop.step,
             )
         if cluster.rank() == 0:
@@ -165,7 +165,7 @@ def _fitting_weights(path: Path, trainer: Trainer) -> dict[str, torch.Tensor]:
     if misfits := [name for name in (ours | theirs) if name not in fitting and not name.startswith("head.")]:
         raise InputError(
             f"The network of {path} ({card.trainer}) is not the one to be trained: {misfits[0]} differs."
-            " Use the same trainer and channels, and copy the `network` of its plans.json into this dataset's."
+            " Use its trainer and channels, and copy `network` from its plans.json into this dataset's."
         )
     return fitting
 

@@ -52,7 +52,7 @@ class PatchLoader(DataLoader):
         return self.assemble(self.cut(self.step - 1))
 
     def cut(self, step: int) -> list[Crops]:
-        """The host's share of the work, which may run ahead in threads. Warps come first: only they need more."""
+        """The host's share, which may run ahead. Warps are drawn first, so only they need a larger crop."""
         settings, patch = self.settings, np.array(self.settings.patch_size)
         random = np.random.default_rng([settings.seed, cluster.rank(), step, self.labelled])
         warped = random.binomial(self.batch_size, settings.warped_patches)

@@ -59,8 +59,8 @@ def train(
         roles = assign_roles(*data.fold(fold), data.fingerprint, data.store, shared_settings)
         if trainer_type.uses_unlabelled and not roles.unlabelled:
             raise InputError(
-                f"{trainer_type.__name__} learns from unlabelled scans, and there are none. Use -tr UNetTrainer,"
-                " put scans into imagesUn/, or hide labels with --set labelled_cases=N."
+                f"{trainer_type.__name__} learns from unlabelled scans, and there are none."
+                " Use -tr UNetTrainer, put scans into imagesUn/, or --set labelled_cases=N."
             )
         fold_settings = shared_settings
         if not (shared_settings.steps or shared_settings.minutes):

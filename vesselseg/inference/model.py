@@ -63,7 +63,7 @@ class Model:
         region: np.ndarray | None = None,
         probabilities: bool = False,
     ) -> Prediction:
-        """Segment a path, a nibabel or SimpleITK image, or an array with its affine. Several channels: a list.
+        """Segment a path, a nibabel or SimpleITK image, an array with its affine, or a list of channels.
 
         `region` is a boolean array like the scan, outside which nothing is marked.
         """

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from pydantic import Json, JsonValue, TypeAdapter
+from pydantic import Field, Json, JsonValue, TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
@@ -21,7 +21,7 @@ _METADATA_KEY = "vesselseg"
 
 class NetworkSpec(Record):
     name: str  # a key of the network registry
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = Field(default_factory=dict)
 
     def build(self, task: Task) -> Network:
         return NETWORKS.load(self.name)(len(task.channels), len(task.labels.foreground), **self.settings)
@@ -34,7 +34,7 @@ class ModelCard(Task):
     parameters: int
     patch_size: Size
     postprocessing: Postprocessing = Postprocessing()
-    training: dict[str, JsonValue] = {}  # how it was trained; prediction does not read it
+    training: dict[str, JsonValue] = Field(default_factory=dict)  # a record that prediction does not read
 
 
 def save_model(path: Path, card: ModelCard, network: Network) -> None:

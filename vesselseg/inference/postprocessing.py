@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Probability = Annotated[float, Field(gt=0, lt=1)]
 CERTAIN = 255  # probabilities are held as bytes
+_SPECK_VOXELS = 3  # too few to have a direction
 
 
 class GapRepair(Record):
@@ -76,8 +77,8 @@ def postprocess(evidence: Evidence, settings: Postprocessing) -> tuple[np.ndarra
 
     from vesselseg.analysis.gaps import draw_bridges, find_bridges
 
-    # Small pieces go last: a bridge may show one to be part of a vessel.
-    _drop_pieces(indices, confidence, min_voxels=0, min_peak=min_peak)
+    # Only specks go first: a bridge may show a small piece to be part of a vessel.
+    _drop_pieces(indices, confidence, min_voxels=max(min_voxels / 4, _SPECK_VOXELS), min_peak=min_peak)
     bridges = find_bridges(indices > 0, confidence, spacing, **settings.gap_repair.model_dump())
     indices = draw_bridges(indices, bridges, spacing)
     _drop_pieces(indices, confidence, min_voxels=min_voxels, min_peak=0)

@@ -13,7 +13,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Window:
-    """Along one axis: the network reads `read`, and its output counts over `kept`, with `weights` or wholly."""
+    """Along one axis: the network reads `read`; its output counts over `kept`, by `weights` or wholly."""
 
     read: slice
     kept: slice

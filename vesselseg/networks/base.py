@@ -27,7 +27,7 @@ def against_background(logits: Tensor) -> Tensor:
 
 
 def log_normalizer(logits: Tensor) -> Tensor:
-    """Subtract this (N, 1, ...) from a `Network`'s logits for log-probabilities; its negative is the background's."""
+    """What to subtract (N, 1, ...) from a `Network`'s logits to get log-probabilities."""
     return nn.functional.softplus(logits if logits.shape[1] == 1 else logits.logsumexp(1, keepdim=True))
 
 

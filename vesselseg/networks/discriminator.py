@@ -14,12 +14,17 @@ class Discriminator(nn.Module):
         super().__init__()
         self.projects = dimensions == 2
         layer, dropout = (nn.Conv2d, nn.Dropout2d) if self.projects else (nn.Conv3d, nn.Dropout3d)
+        padding = nn.ZeroPad2d if self.projects else nn.ZeroPad3d
+
+        def halving(before: int, after: int) -> nn.Module:
+            # Padded apart from the convolution, whose own padding fails on tiny bfloat16 inputs.
+            return nn.Sequential(padding(1), layer(before, after, 4, 2))
+
         # The fusion module: one convolution of the scan and one of the mask, summed.
-        self.from_scan = layer(channels, width, 4, 2, 1)
-        self.from_mask = layer(classes, width, 4, 2, 1)
+        self.from_scan, self.from_mask = halving(channels, width), halving(classes, width)
         stages: list[nn.Module] = []
         for before in (width, 2 * width, 4 * width):
-            stages += [nn.LeakyReLU(0.2), dropout(0.5), layer(before, 2 * before, 4, 2, 1)]
+            stages += [nn.LeakyReLU(0.2), dropout(0.5), halving(before, 2 * before)]
         self.body = nn.Sequential(*stages, nn.LeakyReLU(0.2))
         self.verdict = nn.Linear(8 * width, 1)
 

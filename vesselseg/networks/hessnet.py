@@ -62,7 +62,7 @@ class HessNet(Network):
         head = self.head.weight.movedim(2, 0).flatten(0, 1).contiguous(memory_format=torch.channels_last)
 
         def head_shares(stacks: Tensor) -> Tensor:
-            """From 9 planes around each of n planes (n, Y, X, channels, 9): what it adds to 5 output planes."""
+            """From the 9 planes around each plane (n, Y, X, channels, 9), its share of 5 output planes."""
             hidden = F.conv2d(stacks.flatten(3).contiguous().permute(0, 3, 1, 2), kernel, self.hidden.bias)
             maps = F.linear(hidden.relu_().permute(0, 2, 3, 1), mixing, self.maps.bias).sigmoid()
             features = torch.cat([stacks[:, 4:-4, 4:-4, :, 4].to(maps.dtype), maps], dim=-1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from operator import lt
 from typing import TypedDict
 
 from torch import Tensor, nn
@@ -35,10 +36,20 @@ def unpack(packed: Tensor, block: Sequence[int]) -> Tensor:
     return blocks.permute(0, 7, 1, 4, 2, 5, 3, 6).reshape(batch, -1, depth * a, height * b, width * c)
 
 
+class _Convolution(nn.Conv3d):
+    """oneDNN's bfloat16 weight gradient is wrong where it pads an input that is smaller than the kernel."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.training and any(map(lt, features.shape[2:], self.kernel_size)):
+            margins = [size // 2 for size in reversed(self.kernel_size) for _ in range(2)]
+            return nn.functional.conv3d(nn.functional.pad(features, margins), self.weight, self.bias)
+        return super().forward(features)
+
+
 def convolution(before: int, after: int, kernel: Sequence[int], *, bias: bool = False) -> nn.Conv3d:
     """A convolution that keeps the size."""
     z, y, x = kernel
-    return nn.Conv3d(before, after, (z, y, x), padding=(z // 2, y // 2, x // 2), bias=bias)
+    return _Convolution(before, after, (z, y, x), padding=(z // 2, y // 2, x // 2), bias=bias)
 
 
 def downward(before: int, after: int, stride: Sequence[int]) -> nn.Conv3d:

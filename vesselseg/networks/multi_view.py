@@ -32,7 +32,7 @@ def join_views(views: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class MultiView(nn.Module):
-    """Runs `network` on five views of patches of `size`. Recomposes on blocks of voxels, as `pack` makes them."""
+    """Runs `network` on five views of patches of `size`, and recomposes them packed by `block`."""
 
     def __init__(self, network: nn.Module, classes: int, size: Sequence[int], block: Sequence[int]) -> None:
         super().__init__()

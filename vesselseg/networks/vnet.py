@@ -33,7 +33,7 @@ class _Unit(nn.Sequential):
 
 
 class VNet(Network):
-    """`encoder` and `decoder` count each level's convolutions, from the top. The last level has no decoder."""
+    """`encoder` and `decoder` count each level's convolutions, from the top. The last has no decoder."""
 
     def __init__(
         self,

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vesselseg.io.labels import Labels
+from vesselseg.io.scans import as_scan
+from vesselseg.planners.fingerprint import Fingerprint, fingerprint_case
+from vesselseg.planners.planner import VesselPlanner
+from vesselseg.planners.topology import plan_levels, plan_patch
+
+
+def tube_case(spacing, radius_mm, shape=(48, 48, 48), tissue=40, vessel=350):
+    """A straight tube along z. `spacing` and `shape` are (x, y, z)."""
+    x, y, _ = (np.indices(shape) - np.reshape(shape, (3, 1, 1, 1)) // 2) * np.reshape(spacing, (3, 1, 1, 1))
+    inside, affine = x**2 + y**2 <= radius_mm**2, np.diag([*spacing, 1])
+    image = np.where(inside, vessel, tissue).astype(np.int16)
+    label = as_scan(inside.astype(np.uint8), affine)
+    return fingerprint_case([as_scan(image, affine)], label, ignore=None, ct=[False], stamp="")
+
+
+def plan_of(*cases, channel="MRA", names=("vessel",)):
+    labels = Labels(names={name: number for number, name in enumerate(names, 1)})
+    named = {str(index): case for index, case in enumerate(cases)}
+    return VesselPlanner(Fingerprint(channels=[channel], labels=labels, cases=named)).plan()
+
+
+def test_the_fingerprint_measures_a_known_tube():
+    case = tube_case((0.5, 0.5, 1.0), 2.0, shape=(48, 40, 30))
+    assert (case.shape, case.spacing_mm) == ((30, 40, 48), (1.0, 0.5, 0.5))
+    assert case.radius_mm.median == pytest.approx(2.0, abs=0.35)
+    assert case.vessel_share == pytest.approx(np.pi * 4 / (24 * 20), rel=0.05)
+    assert (case.intensities[0].vessels.median, case.intensities[0].surroundings.median) == (350, 40)
+
+
+def test_spacing_follows_the_radius_of_the_vessels():
+    steps = (0.35, 0.5, 0.5)
+    thin, usual, wide = (
+        plan_of(*[tube_case((step,) * 3, radius) for step in steps]).preprocessing.spacing_mm[0]
+        for radius in (0.5, 1.5, 5)
+    )
+    assert thin <= 0.35 * 1.25  # so the finest scan stays on its own grid
+    assert usual == 0.5
+    assert wide == pytest.approx(5 / 4, rel=0.15)
+
+
+@pytest.mark.parametrize("channel", ["CT", "CTA", "ct", "CT angio"])
+def test_ct_gets_a_window_that_keeps_the_tissue_and_a_deeper_network(channel):
+    plan = plan_of(tube_case((0.5,) * 3, 2), channel=channel)
+    window = plan.preprocessing.normalization[0]
+    assert window.low < -100 and window.high > 350
+    assert len(plan.network.levels) == 4
+
+
+def test_thick_slices_are_neither_halved_nor_mixed_at_first():
+    top = plan_of(tube_case((0.5, 0.5, 5), 1.5, shape=(64, 64, 12))).network.levels[0]
+    assert (top.stride, top.kernel) == ((1, 2, 2), (1, 3, 3))
+
+
+@pytest.mark.parametrize(("names", "axes"), [(["vessel"], [0, 1, 2]), (["left ICA"], []), (["a", "b"], [])])
+def test_mirroring_never_mixes_classes(names, axes):
+    assert plan_of(tube_case((0.5,) * 3, 1), names=names).mirror_axes == axes
+
+
+@given(st.tuples(*[st.floats(0.2, 6)] * 3), st.tuples(*[st.integers(1, 600)] * 3), st.integers(3, 4))
+def test_a_patch_fits_its_network_its_budget_and_its_scans(spacing, shape, depth):
+    levels = plan_levels(spacing, shape, depth)
+    patch = np.array(plan_patch(spacing, shape, levels, 64**3))
+    assert not (patch % np.prod([level.stride for level in levels], axis=0)).any()
+    assert patch.prod() <= 64**3
+    assert (patch <= shape).all()
