@@ -1,0 +1,67 @@
+"""Which scan and which reference belong to each prediction."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from vesselseg.errors import InputError
+from vesselseg.io.cases import find_masks, find_scans, scans_in
+from vesselseg.io.files import PathLike, printable
+from vesselseg.io.formats import split_ending
+
+
+@dataclass(frozen=True)
+class CaseFiles:
+    prediction: Path
+    scan: Path | None
+    reference: Path | None
+
+
+@dataclass(frozen=True)
+class Pairing:
+    cases: dict[str, CaseFiles]
+    unpredicted: list[str]  # cases with a scan or a reference, but no prediction
+    inputs: list[Path]
+
+
+def pair_cases(scans: PathLike, predictions: PathLike, references: PathLike | None) -> Pairing:
+    """Match files by case name. A single file picks its case from a folder; single files always match."""
+    masks = find_masks(predictions)
+    images = _first_channels(Path(scans), masks)
+    truths = {} if references is None else find_masks(references)
+    inputs = [*masks.values(), *images.values(), *truths.values()]
+    is_single = Path(predictions).is_file()
+    images = _matched(images, scans, masks, is_single)
+    if references is not None:
+        truths = _matched(truths, references, masks, is_single)
+    if Path(scans).is_file():
+        masks, is_single = {case: masks[case] for case in images}, True
+    cases = {case: CaseFiles(mask, images.get(case), truths.get(case)) for case, mask in masks.items()}
+    unpredicted = [] if is_single else sorted((images.keys() | truths.keys()) - masks.keys())
+    return Pairing(cases, unpredicted, inputs)
+
+
+def _first_channels(source: Path, known: Container[str]) -> dict[str, Path]:
+    """Asked for one channel, the search calls a case with more faulty, and lists its files after that."""
+    found = (source.is_dir() and scans_in(source, known=known)) or find_scans(source)
+    firsts = {}
+    for case, (first, *files) in found.items():
+        stems = [split_ending(file.name)[0] for file in files]
+        are_channels = stems and [stem[-5:] for stem in stems] == [f"_{n:04d}" for n in range(len(stems))]
+        firsts[case] = files[0] if are_channels else first
+    return firsts
+
+
+def _matched(
+    found: dict[str, Path], source: PathLike, masks: Mapping[str, Path], is_single: bool
+) -> dict[str, Path]:
+    if is_single and len(found) == 1 and Path(source) in found.values():
+        return dict(zip(masks, found.values(), strict=True))
+    if not found.keys() & masks.keys():
+        raise InputError(
+            printable(
+                f"Nothing in {source} is named like a prediction: it has {next(iter(found))}, and they have "
+                f"{next(iter(masks))}. Check the paths."
+            )
+        )
+    return found

@@ -1,0 +1,181 @@
+"""Write one HTML file that shows a cohort's masks, with the suspect cases first."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vesselseg.analysis.evaluation import _find_labels as find_labels
+from vesselseg.batch import Outcome, run_cases
+from vesselseg.errors import InputError, unknown_name
+from vesselseg.geometry.grid import Grid
+from vesselseg.io.cases import refuse_overwriting
+from vesselseg.io.files import PathLike, printable, write_text
+from vesselseg.io.labels import Labels, read_labels
+from vesselseg.io.scans import read_grid, read_scan
+from vesselseg.report.figures import Figures, figures_of
+from vesselseg.report.packing import pack_panels, pack_volume
+from vesselseg.report.page import Card, holds_scan_data, render_page
+from vesselseg.report.pairing import CaseFiles, Pairing, pair_cases
+from vesselseg.report.scene import Scene, Window, check_window, make_scene
+from vesselseg.report.suspects import Reason, find_suspects
+
+logger = logging.getLogger(__name__)
+
+# In bytes. With NiiVue and the table, these keep the page under 25 MB, which a mail server takes.
+PICTURES_BUDGET = 10e6  # for all cases together
+MASKS_BUDGET = 5e6  # likewise
+SCAN_BUDGET = 2.2e6  # for each scan in the viewer
+SCANS_IN_VIEWER = 3
+
+_NOTABLE_TILT = 3  # degrees
+
+
+@dataclass(frozen=True)
+class ReportedCase:
+    figures: Figures
+    reasons: list[str]  # why the case is suspect; empty if it is not
+
+
+def write_report(
+    scans: PathLike,
+    predictions: PathLike,
+    output: PathLike,
+    *,
+    references: PathLike | None = None,
+    labels: Labels | PathLike | None = None,
+    view: Sequence[str] | None = None,
+    window: Window | None = None,
+    scan_data: bool = True,
+) -> Outcome[ReportedCase]:
+    """Write the report of each prediction. The cases that are done come in the order of its table.
+
+    `labels` may be a dataset.json; by default it is the one beside the references' folder. The viewer holds
+    every mask, and the scans of the cases in `view`: by default the first three of the table. Without
+    `scan_data`, no voxel of a scan is read.
+    """
+    output = Path(output)
+    check_window(window)
+    pairing = pair_cases(scans, predictions, references)
+    _check_call(output, pairing, view, scan_data)
+    _warn_of_unpaired(pairing, references is not None)
+    reference = next((files.reference for files in pairing.cases.values() if files.reference), None)
+    declared = find_labels(labels, reference or Path(predictions)) if labels or reference else None
+    maker = _CardMaker(pairing.cases, declared, window, scan_data)
+    if view is None and len(pairing.cases) <= SCANS_IN_VIEWER:
+        view = list(pairing.cases)
+
+    made = run_cases(lambda case: maker.card(case, case in (view or ())), pairing.cases, title="Drawing")
+    cards, reasons = made.done, _ranked_reasons(made.done, pairing)
+    if view is None and scan_data:
+        firsts = [case for case in reasons if pairing.cases[case].scan][:SCANS_IN_VIEWER]
+        for case, volume in run_cases(maker.volume_with_scan, firsts, title="Packing").done.items():
+            cards[case] = replace(cards[case], volume=volume)
+
+    write_text(output, render_page(cards, reasons, failed=list(made.failed), unpredicted=pairing.unpredicted))
+    if holds_scan_data(cards):
+        logger.warning(
+            "%s holds scan data, and a head scan or its projections can show a face. "
+            "Share it as you would the scans, or write it with --no-scan-data.",
+            printable(output),
+        )
+    return Outcome({case: ReportedCase(cards[case].figures, reasons[case]) for case in reasons}, made.failed)
+
+
+class _Arrays(NamedTuple):
+    grid: Grid
+    scan: np.ndarray | None
+    mask: np.ndarray
+    reference: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class _CardMaker:
+    cases: dict[str, CaseFiles]
+    labels: Labels | None
+    window: Window | None
+    scan_data: bool
+
+    def card(self, case: str, with_scan: bool) -> Card:
+        arrays = self._read(self.cases[case])
+        scene = make_scene(*arrays, labels=self.labels, window=self.window)
+        return Card(
+            figures_of(arrays.grid, arrays.mask, arrays.reference, self.labels),
+            _facts(arrays.grid, scene),
+            pack_panels(scene, PICTURES_BUDGET / len(self.cases)),
+            {overlay.name: overlay.legend for overlay in scene.overlays},
+            self._volume(scene, with_scan and scene.scan is not None),
+            scene.is_microscopy,
+        )
+
+    def volume_with_scan(self, case: str) -> dict[str, Any]:
+        scene = make_scene(*self._read(self.cases[case]), labels=self.labels, window=self.window)
+        return self._volume(scene, True)
+
+    def _volume(self, scene: Scene, with_scan: bool) -> dict[str, Any]:
+        budget = MASKS_BUDGET / len(self.cases) + with_scan * SCAN_BUDGET
+        return pack_volume(scene, budget, with_scan=with_scan)
+
+    def _read(self, files: CaseFiles) -> _Arrays:
+        scan = read_scan(files.scan) if files.scan and self.scan_data else None
+        grid = scan.grid if scan else read_grid(files.scan) if files.scan else None
+        mask = read_labels(files.prediction, labels=self.labels, onto=grid)
+        truth = read_labels(files.reference, labels=self.labels, onto=mask.grid) if files.reference else None
+        return _Arrays(mask.grid, scan.voxels if scan else None, mask.voxels, truth.voxels if truth else None)
+
+
+def _check_call(output: Path, pairing: Pairing, view: Sequence[str] | None, scan_data: bool) -> None:
+    if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
+        raise InputError(printable(f"{output} is no HTML file. Name one, such as report.html."))
+    refuse_overwriting([output], pairing.inputs)
+    if view and not scan_data:
+        raise InputError("--view puts scans into the report, and --no-scan-data forbids that. Drop one.")
+    for case in view or ():
+        if case not in pairing.cases:
+            raise unknown_name("case", case, pairing.cases)
+
+
+def _warn_of_unpaired(pairing: Pairing, has_references: bool) -> None:
+    cases = pairing.cases.items()
+    lacking = {
+        "prediction, and not shown": pairing.unpredicted,
+        "scan, and shown without": [case for case, files in cases if not files.scan],
+        "reference, and not scored": [
+            case for case, files in cases if has_references and not files.reference
+        ],
+    }
+    for what, names in lacking.items():
+        if names:
+            listed = printable(", ".join(names[:5])) + (", ..." if len(names) > 5 else "")
+            logger.warning("Cases with no %s (%d): %s", what, len(names), listed)
+
+
+def _facts(stored: Grid, scene: Scene) -> list[str]:
+    unit, scale = ("µm", 1000) if scene.is_microscopy else ("mm", 1)
+    facts = [
+        " × ".join(map(str, stored.shape)) + " voxels",
+        " × ".join(f"{scale * edge:.3g}" for edge in stored.spacing) + f" {unit}",
+    ]
+    if scene.is_ct:
+        facts.append("CT")
+    if scene.tilt >= _NOTABLE_TILT:
+        facts.append(f"shown along its own axes, which are up to {scene.tilt:.0f}° off the patient's")
+    return facts
+
+
+def _ranked_reasons(cards: dict[str, Card], pairing: Pairing) -> dict[str, list[str]]:
+    """Each case's reasons. The most suspect case comes first, and among equals the one of lowest Dice."""
+    reasons = find_suspects({case: card.figures for case, card in cards.items()})
+    for case in cards:
+        if not pairing.cases[case].scan:
+            reasons[case].append(Reason("No scan has this name", 1))
+
+    def rank(case: str) -> tuple[float, float, float]:
+        weights, dice = [reason.weight for reason in reasons[case]], cards[case].figures.score("Dice")
+        return -max(weights, default=0), -sum(weights), math.inf if math.isnan(dice) else dice
+
+    return {case: [reason.text for reason in reasons[case]] for case in sorted(cards, key=rank)}
