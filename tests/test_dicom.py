@@ -39,9 +39,10 @@ def write_series(folder, voxels=VOXELS, affine=AFFINE, *, number=1, slopes=None,
 
 @pytest.mark.parametrize("syntax", [None, uid.ImplicitVRLittleEndian, uid.RLELossless])
 def test_one_series_and_a_cut_off_slice(tmp_path, syntax):
-    paths = write_series(tmp_path, syntax=syntax)
+    voxels = np.random.default_rng(0).integers(4000, size=(32, 24, 7), dtype=np.int16)
+    paths = write_series(tmp_path, voxels, syntax=syntax)
     (tmp_path / "notes.txt").write_text("not a slice")
-    assert_is_scan(read_scan(tmp_path), VOXELS - 1024)
+    assert_is_scan(read_scan(tmp_path), voxels - 1024)
     np.testing.assert_allclose(read_grid(tmp_path).affine, AFFINE, atol=1e-4)
     content = paths[-1].read_bytes()
     for keep in (-10, -70, 400, 140):

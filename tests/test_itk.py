@@ -1,4 +1,5 @@
 import gzip
+import re
 
 import nibabel as nib
 import numpy as np
@@ -99,3 +100,10 @@ def test_fourth_axis_of_length_one(tmp_path):
     image = sitk.JoinSeries([sitk.ReadImage(str(save(tmp_path / "a.mha")))])
     sitk.WriteImage(image, str(tmp_path / "b.mha"))
     assert_is_scan(read_scan(tmp_path / "b.mha"))
+
+
+@pytest.mark.parametrize("field", [b"CompressedDataSize = 20", b"CompressedDataSize = -5", b"NDims = 39"])
+def test_header_fields_that_itk_does_not_check(tmp_path, field):
+    path = save(tmp_path / "zipped.mha")
+    path.write_bytes(re.sub(field.split()[0] + rb" = \d+", field, path.read_bytes()))
+    assert "damaged" in refusal(read_scan, path)

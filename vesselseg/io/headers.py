@@ -27,6 +27,7 @@ _UNIT_SPELLINGS = {
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 CUT_OFF = "The file is cut off: it holds fewer voxels than its header says. Copy or download it again."
+DAMAGED = "The header or the voxels are damaged. Export the scan again."
 NOT_GREY = "The voxels are RGB colours, vectors or complex numbers. Save one grey-value volume per channel."
 
 

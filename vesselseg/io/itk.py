@@ -12,7 +12,7 @@ import SimpleITK as sitk
 
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
-from vesselseg.io.headers import LPS_TO_RAS, NOT_GREY, Stored, check_limits, make_grid, volume_shape
+from vesselseg.io.headers import DAMAGED, LPS_TO_RAS, NOT_GREY, Stored, check_limits, make_grid, volume_shape
 from vesselseg.io.text_headers import TextHeader, check_data, read_text_header
 
 
@@ -73,7 +73,7 @@ def reader_for(path: Path, image_io: str, *, data_name: str | None = None) -> It
             reader.ReadImageInformation()
             yield reader
         except RuntimeError:
-            raise InputError("The header or the voxels are damaged. Export the scan again.") from None
+            raise InputError(DAMAGED) from None
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from vesselseg.geometry.grid import Grid
 from vesselseg.io.files import PathLike, atomic_path, printable
 from vesselseg.io.headers import (
     CUT_OFF,
+    DAMAGED,
     MM_PER_UNIT,
     Stored,
     check_room,
@@ -42,7 +43,6 @@ _GEOMETRY_FIELDS = (
     *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
 )
 _UNIT_CODES = {1: "meter", 2: "mm", 3: "micron"}
-_DAMAGED = "The NIfTI header is damaged. Export the scan again."
 
 
 def read_grid(path: Path) -> Grid:
@@ -131,9 +131,9 @@ def _checked(header: Nifti1Header) -> Nifti1Header:
     try:
         dtype = header.get_data_dtype()
     except KeyError:
-        raise InputError(_DAMAGED) from None
+        raise InputError(DAMAGED) from None
     if not (dtype.itemsize and 1 <= header["dim"][0] <= 7 and 0 <= header["vox_offset"] < MOST_SURPLUS_BYTES):
-        raise InputError(_DAMAGED)
+        raise InputError(DAMAGED)
     working_dtype(dtype)
     return header
 
@@ -149,13 +149,14 @@ def _scaling(header: Nifti1Header) -> tuple[float, float]:
     return slope, intercept if math.isfinite(intercept) else 0
 
 
+@np.errstate(all="ignore")
 def _forms(header: Nifti1Header) -> list[np.ndarray]:
     """The sform and the qform, as far as they are set and usable."""
     forms = [header.get_sform()] if header["sform_code"] > 0 else []
     if header["qform_code"] > 0:
         tidy = type(header)(header.binaryblock, header.endianness, check=False)
         tidy["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *np.abs(header["pixdim"][1:4])]
-        with suppress(ValueError, HeaderDataError), np.errstate(all="ignore"):  # not a rotation
+        with suppress(ValueError, HeaderDataError):  # not a rotation
             forms.append(tidy.get_qform())
     return [form for form in forms if spans_space(form)]
 

@@ -114,7 +114,7 @@ def read_union(path: Path) -> tuple[np.ndarray, Grid] | None:
     if not read_segments(path):
         return None
     layers, grid = read_layers(path)
-    return layers.any(axis=0), grid
+    return np.logical_or.reduce(layers), grid
 
 
 def plain_name(name: str) -> str:

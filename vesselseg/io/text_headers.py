@@ -9,7 +9,7 @@ from typing import BinaryIO
 from isal import isal_zlib
 
 from vesselseg.errors import InputError
-from vesselseg.io.headers import CUT_OFF, check_room, unit_named
+from vesselseg.io.headers import CUT_OFF, DAMAGED, check_room, unit_named
 from vesselseg.io.voxels import MOST_SURPLUS_BYTES, SURPLUS, naming_stream_faults
 
 _MOST_HEADER_BYTES = 2**24
@@ -54,6 +54,8 @@ def read_text_header(path: Path) -> TextHeader:
             fields.get("data file", fields.get("datafile")),
         )
     elif "ElementDataFile" in fields:
+        if fields.get("NDims") != str(len(fields.get("DimSize", "").split()[:9])):
+            raise InputError(DAMAGED)
         encoding = "gzip" if fields.get("CompressedData", "")[:1] in ("T", "t", "1") else "raw"
         encoding = "text" if fields.get("BinaryData", "")[:1] in ("F", "f", "0") else encoding
         data_name = None if fields["ElementDataFile"].upper() == "LOCAL" else fields["ElementDataFile"]
@@ -78,7 +80,10 @@ def check_data(path: Path, header: TextHeader, voxel_bytes: int, *, to_the_end: 
     if deflated and to_the_end and not skips:
         with data.open("rb") as file, naming_stream_faults():
             file.seek(header.offset)
-            _inflate(file, voxel_bytes)
+            end = _inflate(file, voxel_bytes)
+        declared = header.fields.get("CompressedDataSize", str(end - header.offset))[:30]
+        if not (declared.isdecimal() and end <= header.offset + int(declared) <= data.stat().st_size):
+            raise InputError(DAMAGED)  # ITK would return whatever its memory held
 
 
 def _lines(file: BinaryIO) -> Iterator[str]:
@@ -86,8 +91,8 @@ def _lines(file: BinaryIO) -> Iterator[str]:
         yield line.decode(errors="surrogateescape").rstrip("\r\n")
 
 
-def _inflate(file: BinaryIO, voxel_bytes: int) -> None:
-    """Decompress gzip or zlib streams up to the checksum after the last voxel, and keep nothing."""
+def _inflate(file: BinaryIO, voxel_bytes: int) -> int:
+    """Decompress gzip or zlib streams up to the checksum after the last voxel, and say where it ends."""
     total, waiting = 0, b""
     while total < voxel_bytes:
         waiting = waiting or file.read(_READ_BYTES)
@@ -101,3 +106,4 @@ def _inflate(file: BinaryIO, voxel_bytes: int) -> None:
             if total > voxel_bytes + MOST_SURPLUS_BYTES:
                 raise InputError(SURPLUS)
         waiting = stream.unused_data
+    return file.tell() - len(waiting)

@@ -99,7 +99,7 @@ def _stack(file: tifffile.TiffFile) -> tuple[list, tuple[int, ...]]:
 
 def _check_last_page(file: tifffile.TiffFile) -> None:
     """Each page points to the next, and the last to 0. tifffile takes a broken chain for a shorter stack."""
-    file.filehandle.seek(file.pages.next_page_offset)
+    file.filehandle.seek(file.pages.next_page_offset or 0)
     if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
         raise InputError(CUT_OFF)
 

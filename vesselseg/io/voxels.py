@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from isal import igzip, isal_zlib
@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 PIECE = 2**18  # voxels; a piece and its temporaries stay in the CPU's cache
 _SLAB_BYTES = 2**22
+_DAMAGED_STREAM: Any = (igzip.BadGzipFile, isal_zlib.error)
 MOST_SURPLUS_BYTES = 2**26  # in a file, before its voxels or after them
 SURPLUS = "The file holds far more data than its header describes. Export the scan again."
 
@@ -77,7 +78,7 @@ def naming_stream_faults() -> Iterator[None]:
         yield
     except EOFError:
         raise InputError(CUT_OFF) from None
-    except (igzip.BadGzipFile, isal_zlib.error):
+    except _DAMAGED_STREAM:
         raise InputError(
             "The compressed data is damaged or fails its checksum. Copy or download the file again."
         ) from None
