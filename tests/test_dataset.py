@@ -122,7 +122,10 @@ def test_plain_folders_with_channels_and_segments(tmp_path):
 
 def test_which_channels_are_ct():
     assert all(
-        map(is_ct, ["CT", "CTA", "ct", "CT angio", "CCTA", "headCT", "CTPA", "non-contrast CT", "ct_1"])
+        map(
+            is_ct,
+            ["CT", "CTA", "ct", "CT angio", "CCTA", "headCT", "CTPA", "non-contrast CT", "ct_1", " ＣＴ."],
+        )
     )
     assert not any(
         map(is_ct, ["MRA", "OCT", "OCTA", "SPECT", "lectin", "micro-CT", "microCT", "CBCT", "intensity"])

@@ -1,6 +1,7 @@
 """Telling CT from other scans, by a channel's name or by its voxels."""
 
 import re
+import unicodedata
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +13,7 @@ _SAMPLES = 200_000
 
 def is_ct(channel_name: str) -> bool:
     """Whether a channel holds Hounsfield units: CT, CTA, ccta, `CT angio`, but not OCT or micro-CT."""
+    channel_name = unicodedata.normalize("NFKC", channel_name)
     words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", channel_name).lower())
     words = [word.rstrip("0123456789") for word in words]
     if any(word in _NOT_HOUNSFIELD and after != "contrast" for word, after in pairwise(words)):
