@@ -1,6 +1,6 @@
 """Masks of analytic vessels, whose length, radius and branching are known exactly."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
@@ -19,11 +19,12 @@ AXES = {
 
 @dataclass
 class Tube:
-    """A ball swept along a curve (N, 3), in mm."""
+    """A ball swept along a curve (N, 3), in mm. A `flat` tube is cut off where the curve ends."""
 
     curve: np.ndarray
     radius: float
     label: int = 1
+    flat: bool = False
 
     @property
     def length(self):
@@ -58,7 +59,7 @@ def turned(tubes, seed):
     """The same tubes at a random place and angle."""
     random = np.random.default_rng(seed)
     rotation, shift = Rotation.from_quat(random.normal(size=4)), random.uniform(-30, 30, 3)
-    return [Tube(rotation.apply(tube.curve) + shift, tube.radius, tube.label) for tube in tubes]
+    return [replace(tube, curve=rotation.apply(tube.curve) + shift) for tube in tubes]
 
 
 def draw(tubes, axes=AXES["isotropic"]):
@@ -76,8 +77,8 @@ def draw(tubes, axes=AXES["isotropic"]):
     points = np.argwhere(ndimage.maximum_filter(near, (2 * margin - 2).astype(int)))
     labels = np.zeros(grid.shape, np.uint8)
     for tube in tubes:
-        distances, _ = KDTree(tube.curve).query(grid.to_patient(points), distance_upper_bound=tube.radius)
-        labels[tuple(points[np.isfinite(distances)].T)] = tube.label
+        _, nearest = KDTree(tube.curve).query(grid.to_patient(points), distance_upper_bound=tube.radius)
+        labels[tuple(points[(nearest >= tube.flat) & (nearest < len(tube.curve) - tube.flat)].T)] = tube.label
     return labels, grid
 
 
@@ -86,3 +87,21 @@ def blobs(seed, shape=(14, 15, 16)):
     random = np.random.default_rng(seed)
     field = ndimage.gaussian_filter(random.normal(size=shape), random.uniform(0.3, 1.6))
     return field > np.quantile(field, random.uniform(0.3, 0.9))
+
+
+COUNTS = ["segments", "branch_points", "end_points", "loops", "pieces"]
+STRAIGHT = line((0, 0, 0), (60, 0, 0))
+# The tubes, widest first, and their COUNTS.
+SHAPES = {
+    "thin tube": ([Tube(STRAIGHT, 1.2)], [1, 0, 2, 0, 1]),
+    "thick tube": ([Tube(STRAIGHT, 5)], [1, 0, 2, 0, 1]),
+    "cut tube": ([Tube(STRAIGHT, 4, flat=True)], [1, 0, 2, 0, 1]),
+    "helix": ([Tube(helix(10, 12, 2), 2)], [1, 0, 2, 0, 1]),
+    "ring": ([Tube(ring(14), 2.5)], [1, 0, 0, 1, 1]),
+    "narrow fork": (fork(45, arm=50), [3, 1, 3, 0, 1]),
+    "wide fork": (fork(110, arm=50), [3, 1, 3, 0, 1]),
+}
+
+
+def shape_counts(measurement):
+    return [measurement.summary[name] for name in COUNTS]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vesselseg.analysis.graph import Segment, arms_by_node, pieces_of, unit
+from vesselseg.analysis.graph import Segment, arms_by_node, group_by_segment, pieces_of, unit
 from vesselseg.analysis.skeleton import quick_tree
 
 # Cosines of the widest turn from an end's heading.
@@ -71,10 +71,8 @@ def find_candidates(
 def _voxels_along(segments: list[Segment], voxels: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each segment, the voxels (N, 3) that are nearest to it, and how far along it (N,) they lie."""
     _, nearest = quick_tree(np.concatenate([segment.points for segment in segments])).query(voxels)
-    order = np.argsort(nearest)
-    arcs = np.concatenate([segment.arc for segment in segments])[nearest[order]]
-    cuts = np.searchsorted(nearest[order], np.cumsum([len(segment.points) for segment in segments[:-1]]))
-    return zip(np.split(voxels[order], cuts), np.split(arcs, cuts), strict=True)
+    arcs = np.concatenate([segment.arc for segment in segments])
+    return ((voxels[own], arcs[nearest[own]]) for own in group_by_segment(segments, nearest))
 
 
 def _has_direction(segment: Segment, voxel: float) -> bool:

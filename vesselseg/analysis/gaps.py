@@ -17,6 +17,7 @@ from vesselseg.analysis.voxels import STEPS, VoxelSet, nonzero_points, within
 _NEARNESS = np.exp(-np.abs(STEPS).sum(axis=1))  # of a neighbour across a face, an edge or a corner
 _HALO_SAMPLE = 4000
 _OVER_HALO = 1.35
+_SPUR_RATIO = 0.3  # lower than for measuring: the stump of a broken branch is worth keeping
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +58,8 @@ def find_bridges(
     size, points = np.array(spacing, float), nonzero_points(mask)
     vessel, voxel = VoxelSet(points), float(size.prod() ** (1 / 3))
     line = thin(points, spacing)
-    segments = prune(
-        trace(line, inscribed_radii(line, vessel, mask.shape, spacing), np.diag([*size, 1])), voxel
-    )
+    traced = trace(line, inscribed_radii(line, vessel, mask.shape, spacing), np.diag([*size, 1]))
+    segments = prune(traced, voxel, spur_ratio=_SPUR_RATIO)
     if not segments or not (candidates := find_candidates(segments, points * size, max_gap_mm, voxel)):
         return []
     pairs = np.array([(candidate.start, candidate.stop) for candidate in candidates]) / size

@@ -71,6 +71,13 @@ def arms_by_node(segments: Iterable[Segment]) -> dict[int, list[tuple[int, Segme
     return dict(arms)
 
 
+def group_by_segment(segments: Sequence[Segment], owners: np.ndarray) -> list[np.ndarray]:
+    """For each segment, the places in `owners` that name its points, which count through all segments."""
+    order = np.argsort(owners, kind="stable")
+    firsts = np.cumsum([len(segment.points) for segment in segments[:-1]], dtype=np.intp)
+    return np.split(order, np.searchsorted(owners[order], firsts))
+
+
 def groups_of(links: np.ndarray, count: int) -> np.ndarray:
     """A group number for each of `count` items, given the pairs (N, 2) that belong together."""
     matrix = coo_array((np.ones(len(links), bool), tuple(links.T)), shape=(count, count))

@@ -1,0 +1,32 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial import KDTree
+from trimesh import Trimesh
+from vessel_shapes import AXES, Tube, blobs, draw, ring, turned
+
+from vesselseg.analysis.mesh import surface_mesh
+from vesselseg.geometry.grid import Grid
+
+
+@pytest.mark.parametrize("axes", AXES)
+def test_a_ring_becomes_a_smooth_torus_in_place(axes):
+    (tube,) = turned([Tube(ring(20), 4)], seed=0)
+    mesh = Trimesh(*surface_mesh(*draw([tube], AXES[axes])))
+    assert mesh.is_volume and mesh.euler_number == 0
+    assert mesh.volume == pytest.approx(math.pi * 4**2 * tube.length, rel=0.02)
+    assert mesh.area == pytest.approx(2 * math.pi * 4 * tube.length, rel=0.05)
+    assert np.abs(KDTree(tube.curve).query(mesh.vertices)[0] - 4).mean() < 0.15
+
+
+@given(st.integers(0, 10**6), st.sampled_from([(40, 36, 6), (25, 25, 1), (12, 12, 12)]))
+def test_any_mask_gives_a_closed_surface(seed, shape):
+    assert Trimesh(*surface_mesh(blobs(seed, shape), Grid(shape, np.eye(4)))).is_volume
+
+
+def test_a_vessel_one_voxel_wide_does_not_collapse():
+    mesh = Trimesh(*surface_mesh(np.ones((40, 1, 1), bool), Grid((40, 1, 1), np.eye(4))))
+    assert mesh.volume > 10
