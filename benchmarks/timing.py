@@ -1,11 +1,17 @@
 """Timing for the benchmarks. Each job runs in a process of its own, so start-up and memory count."""
 
-import os
 import subprocess
 import sys
-import tempfile
-import time
 from dataclasses import dataclass
+
+# A small process in between, because a child's peak memory starts at that of its parent.
+_STOPWATCH = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:])
+print("", time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
 
 
 @dataclass(frozen=True)
@@ -20,16 +26,12 @@ class Run:
 
 def run_process(*words: object, env: dict[str, str] | None = None) -> Run:
     """Run a program to its end. The memory is the peak of its largest process (Linux)."""
-    with tempfile.TemporaryFile("w+") as log:
-        start = time.perf_counter()
-        child = subprocess.Popen([str(word) for word in words], stdout=log, stderr=log, env=env)
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - start
-        log.seek(0)
-        output = log.read()
-    if status:
-        raise RuntimeError(f"{words} failed:\n{output}")
-    return Run(seconds, usage.ru_maxrss * 1024 / 1e9, output)
+    command = [sys.executable, "-S", "-c", _STOPWATCH, *map(str, words)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=env)
+    if done.returncode:
+        raise RuntimeError(f"{words} failed:\n{done.stdout}")
+    output, seconds, kilobytes = done.stdout.rsplit(" ", 2)
+    return Run(float(seconds), int(kilobytes) * 1024 / 1e9, output)
 
 
 def run_command(*words: object) -> Run:

@@ -60,8 +60,8 @@ def target_shape(shape: Shape, spacing: Spacing, settings: Preprocessing) -> Sha
     return tuple(np.where(kept, shape, resampled).astype(int).tolist())
 
 
-def _window_of(volume: np.ndarray, normalization: PerScan | Window, name: str) -> Window:
-    sample = even_sample(volume, 500_000)
+def _window_of(scan: Scan, normalization: PerScan | Window, name: str) -> Window:
+    sample = even_sample(scan, 500_000)
     if isinstance(normalization, Window):
         if sample.min() >= 0 and normalization.low < 0:
             logger.warning(
@@ -93,7 +93,7 @@ def prepare(channels: Sequence[Scan], name: str, settings: Preprocessing) -> Pre
     volume = np.empty((len(channels), *new_shape), np.float16)
     for target, channel, normalization in zip(volume, channels, settings.normalization, strict=True):
         source = layout.apply(channel.voxels)
-        window = _window_of(source, normalization, name)
+        window = _window_of(channel, normalization, name)
         fill_from_slabs(
             target, resample_slabs((_normalized(slab, window) for slab in slabs_of(source)), forth)
         )

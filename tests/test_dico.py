@@ -61,7 +61,7 @@ def test_each_adversarial_loss_reaches_its_own_side_only(project, adversarial):
 def test_the_discriminator_learns_to_tell_labels_from_noise(project):
     trainer, batch = build(project), batch_of((4, 24, 24))
     optimizer, logits, losses = trainer.optimizers()[-1], [torch.randn(2, 1, 4, 24, 24)] * 2, []
-    for _ in range(220):
+    for _ in range(100):
         optimizer.zero_grad()
         losses.append(trainer.adversarial(trainer.discriminator, batch, logits)["discriminator"])
         losses[-1].backward()

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from dataclasses import replace
 
@@ -126,6 +127,14 @@ def test_a_rerun_keeps_current_masks_and_never_destroys_an_edited_one(model, sca
     [kept] = (tmp_path / "out" / "replaced").rglob("*.nii.gz")
     assert kept.read_bytes() == b"hours of corrections"
     assert voxels(first).any()
+
+
+def test_another_scan_of_the_same_name_size_and_date_gets_its_own_mask(model, scans, tmp_path):
+    for scan in sorted(scans.iterdir()):
+        nib.save(nib.load(scan), tmp_path / "scan.nii")
+        os.utime(tmp_path / "scan.nii", (0, 0))
+        [mask] = vesselseg.predict(tmp_path / "scan.nii", tmp_path / "out", model).done.values()
+        assert np.array_equal(voxels(mask), model.predict(scan).mask)
 
 
 def test_an_output_never_lands_on_an_input_or_a_label(model, trained, scan, tmp_path):

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from vesselseg.inference.model_file import NetworkSpec
@@ -28,6 +28,7 @@ class DiCoSettings(SemiSupervisedSettings):
     multi_view: bool = True
     adversarial: Literal["off", "2d", "3d"] = "2d"
     adversarial_weight: NonNegativeFloat = 0.02
+    discriminator_rate: PositiveFloat = 5e-4
 
 
 class _AnySize(nn.Module):
@@ -62,7 +63,9 @@ class DiCoTrainer(SemiSupervisedTrainer):
 
     @classmethod
     def defaults(cls, plan: Plan, device: torch.device, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        paper = {"adversarial_weight": 1.0} if chosen.get("preset") == "paper" else {}
+        paper = (
+            {"adversarial_weight": 1.0, "discriminator_rate": 1e-4} if chosen.get("preset") == "paper" else {}
+        )
         return super().defaults(plan, device, chosen) | paper
 
     def describe_network(self) -> NetworkSpec:
@@ -101,7 +104,9 @@ class DiCoTrainer(SemiSupervisedTrainer):
         optimizers = super().optimizers() + make_optimizers(self.partner, self.settings)
         if self.discriminator is not None:
             optimizers.append(
-                torch.optim.Adam(self.discriminator.parameters(), 1e-4, (0.9, 0.99), fused=True)
+                torch.optim.Adam(
+                    self.discriminator.parameters(), self.settings.discriminator_rate, (0.9, 0.99), fused=True
+                )
             )
         return optimizers
 

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from vesselseg.batch import MOST_WORKERS, Outcome, run_cases, usable_cores
+from vesselseg.batch import MOST_WORKERS, Outcome, usable_cores
 from vesselseg.classical.levels import choose_scales, in_hounsfield_units, sample
 from vesselseg.classical.methods import METHODS, Angiogram
 from vesselseg.classical.regions import Regions
 from vesselseg.errors import InputError, unknown_name
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import nearest_layout
-from vesselseg.io.cases import find_scans, refuse_overwriting
+from vesselseg.io.cases import find_scans
 from vesselseg.io.files import PathLike, printable
+from vesselseg.io.mask_folder import MaskFolder
 from vesselseg.io.nifti import write_nifti
-from vesselseg.io.scans import as_scan, read_scan
+from vesselseg.io.scans import Scan, as_scan, read_scan
 
 logger = logging.getLogger(__name__)
 
@@ -57,6 +58,8 @@ def draft_scan(
     scan = as_scan(source, affine)
     if region is not None and np.shape(region) != scan.voxels.shape:
         raise InputError(f"The region has the shape {np.shape(region)}, but the scan {scan.voxels.shape}.")
+    if scan.missing is not None:
+        region = ~scan.missing if region is None else np.logical_and(region, ~scan.missing)
     # In one layout, even the rounding is the same however the scan was stored.
     layout = nearest_layout(scan.grid.affine)
     volume, is_ct = _with_bright_vessels(np.ascontiguousarray(layout.apply(scan.voxels)), dark)
@@ -83,24 +86,19 @@ def draft(
     masks: PathLike | None = None,
     brain_mask: str | None = None,
     save_vesselness: bool = False,
+    overwrite: bool = False,
 ) -> Outcome[Path]:
     """Draft a file or a folder of scans into `output/<case>.nii.gz`. Gives each case's mask file.
 
     `masks` and `brain_mask` are those of `Regions`, and the other options those of `draft_scan`.
-    `save_vesselness` also writes `output/vesselness/<case>.nii.gz`.
+    `save_vesselness` also writes `output/vesselness/<case>.nii.gz`. `overwrite` redoes masks that are current.
     """
     _check_options(method, scales)
     regions, cases = Regions(masks, brain_mask), find_scans(Path(scans))
-    files = {case: [Path(output, part, f"{case}.nii.gz") for part in ("", "vesselness")] for case in cases}
-    inputs = [path for paths in cases.values() for path in paths] + regions.inputs
-    refuse_overwriting([path for paths in files.values() for path in paths], inputs)
-    Path(output).mkdir(parents=True, exist_ok=True)
+    folder = MaskFolder(Path(output), extras={"vesselness": ".nii.gz"})
     at_once = min(len(cases), usable_cores(), MOST_WORKERS)
 
-    def draft_case(case: str) -> Path:
-        mask_file, vesselness_file = files[case]
-        for older in files[case]:
-            older.unlink(missing_ok=True)
+    def draft_case(case: str) -> Scan:
         scan = read_scan(cases[case][0])
         result = draft_scan(
             scan,
@@ -115,11 +113,13 @@ def draft(
             logger.warning("%s: No vessel was found. %s", printable(case), _EMPTY_CURE)
         if result.vesselness is not None:
             steps = np.rint(result.vesselness * _VESSELNESS_STEPS).astype(np.int16)
-            write_nifti(vesselness_file, steps, scan.grid, scale=1 / _VESSELNESS_STEPS)
-        write_nifti(mask_file, result.mask, scan.grid)
-        return mask_file
+            write_nifti(folder.extra("vesselness", case), steps, scan.grid, scale=1 / _VESSELNESS_STEPS)
+        return Scan(result.mask, scan.grid)
 
-    return run_cases(draft_case, cases, title="draft", workers=at_once)
+    options = [method, dark, scales, brain_mask, save_vesselness]
+    return folder.fill(
+        cases, draft_case, inputs=regions.inputs, options=options, overwrite=overwrite, workers=at_once
+    )
 
 
 def _check_options(method: str, scales: Sequence[float] | None) -> None:

@@ -22,6 +22,10 @@ def add_model(parser: ArgumentParser) -> None:
     parser.add_argument("-f", "--folds", nargs="+", metavar="FOLD", help="default: the run's finished folds")
 
 
+def add_overwrite(parser: ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="also redo masks that are up to date")
+
+
 def add_device(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--device", "-device", default="auto", help="cpu, cuda, cuda:N or mps (default: CUDA if there is one)"

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from vesselseg.cli.common import finish
+from vesselseg.cli.common import add_overwrite, finish
 from vesselseg.cli.masks import add_mask_flags
 
 
@@ -25,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="Gaussian widths, each about 0.7 of a vessel radius (default: chosen from the scan)",
     )
     add_mask_flags(parser)
+    add_overwrite(parser)
     parser.add_argument("--save-vesselness", action="store_true", help="also write FOLDER/vesselness/")
 
 
@@ -40,5 +41,6 @@ def run(arguments: Namespace) -> int:
         masks=arguments.masks,
         brain_mask=arguments.brain_mask,
         save_vesselness=arguments.save_vesselness,
+        overwrite=arguments.overwrite,
     )
     return finish(outcome, arguments.output)

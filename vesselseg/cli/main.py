@@ -1,6 +1,7 @@
 """The `vesselseg` command. Only the chosen command's module is imported, so help is instant."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -44,6 +45,8 @@ def main(words: Sequence[str] | None = None) -> int:
 
     from vesselseg.progress import set_verbose
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not fit the console
     set_verbose()
     try:
         return arguments.run(arguments)

@@ -3,7 +3,7 @@
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
-from vesselseg.cli.common import add_device, add_model, finish, positive_int
+from vesselseg.cli.common import add_device, add_model, add_overwrite, finish, positive_int
 from vesselseg.cli.masks import add_mask_flags
 
 
@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="auto",
         help="auto: 16 bits where the hardware has them",
     )
-    parser.add_argument("--overwrite", action="store_true", help="also redo masks that are up to date")
+    add_overwrite(parser)
     parser.add_argument("--continue_prediction", action="store_true", help=SUPPRESS)  # the default
     parser.add_argument(
         "--parts", "-num_parts", type=positive_int, default=1, help="jobs that share the scans"

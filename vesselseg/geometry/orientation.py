@@ -46,7 +46,7 @@ class Layout:
         return affine @ new_to_old
 
     def _flip(self, array: np.ndarray) -> np.ndarray:
-        return np.flip(array, [axis - 3 for axis, flip in enumerate(self.flips) if flip])
+        return np.flip(array, tuple(axis - 3 for axis, flip in enumerate(self.flips) if flip))
 
 
 def nearest_layout(affine: np.ndarray, target: np.ndarray = ZYX) -> Layout:

@@ -14,7 +14,6 @@ from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Box, Grid, Shape, Spacing
 from vesselseg.inference.postprocessing import CERTAIN, Evidence, Postprocessing, postprocess
 from vesselseg.inference.predictor import Predictor
-from vesselseg.io.alignment import align
 from vesselseg.io.files import PathLike
 from vesselseg.io.labels import Labels
 from vesselseg.io.nifti import write_nifti
@@ -73,7 +72,7 @@ class Model:
         grid = channels[0].grid
         if region is not None and region.shape != grid.shape:
             raise InputError(f"The region has the shape {region.shape}, but the scan {grid.shape}.")
-        channels[1:] = [Scan(align(one.voxels, one.grid, grid), grid) for one in channels[1:]]
+        channels[1:] = [one.on(grid) for one in channels[1:]]
         return self.segment(self.prepare(channels, "The scan"), region=region, probabilities=probabilities)
 
     def segment(self, prepared: Prepared, *, region: np.ndarray | None, probabilities: bool) -> Prediction:

@@ -1,22 +1,18 @@
 """`predict`: from a file or folder of scans to a folder of masks."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from vesselseg import __version__, cluster
-from vesselseg.batch import Outcome, run_cases
+from vesselseg.batch import Outcome
 from vesselseg.classical.regions import Regions
 from vesselseg.inference.loading import load_model
 from vesselseg.inference.model import Model, Prediction
 from vesselseg.inference.postprocessing import CERTAIN
-from vesselseg.io.cases import find_scans, refuse_overwriting
+from vesselseg.io.cases import find_scans
 from vesselseg.io.files import PathLike, write_text
+from vesselseg.io.mask_folder import MaskFolder
 from vesselseg.io.nifti import write_nifti
-from vesselseg.io.scans import read_channels
-from vesselseg.io.stamps import MaskFolder, digest, file_stamp
-
-logger = logging.getLogger(__name__)
+from vesselseg.io.scans import Scan, read_channels
 
 
 def predict(
@@ -39,50 +35,41 @@ def predict(
     regions = Regions(masks, brain_mask)
     loaded = model if isinstance(model, Model) else load_model(model)
     cases = scans if isinstance(scans, Mapping) else find_scans(scans, channels=len(loaded.channels))
-    folder = MaskFolder(Path(output))
-    inputs = [path for paths in cases.values() for path in paths] + regions.inputs
-    refuse_overwriting(
-        [path for case in cases for path in (folder.mask(case), *_extras(folder, case))], inputs
-    )
-    predictor = loaded.predictor
-    options = digest(
-        __version__,
-        file_stamp(loaded.files),
-        file_stamp(regions.inputs),
-        [loaded.postprocessing, predictor.mirror_axes, predictor.dtype, brain_mask, save_probabilities],
-    )
+    folder = MaskFolder(Path(output), extras={"probabilities": ".nii.gz", "bridges": ".csv"})
 
-    def segment(case: str) -> Path:
-        key = digest(options, file_stamp(cases[case]))
-        if not overwrite and folder.is_current(case, key):
-            logger.info("%s is up to date.", folder.mask(case))
-            return folder.mask(case)
-        folder.retire(case)
-        for extra in _extras(folder, case):
-            extra.unlink(missing_ok=True)
+    def segment(case: str) -> Scan:
         channels = read_channels(cases[case])
         region, prepared = regions.of(case, channels[0]), loaded.prepare(channels, case)
         del channels
         prediction = loaded.segment(prepared, region=region, probabilities=save_probabilities)
         _write_extras(folder, case, prediction)
-        folder.save(case, key, prediction.mask, prediction.grid)
-        return folder.mask(case)
+        return Scan(prediction.mask, prediction.grid)
 
-    # While one scan is in the network, the other workers read the next and write the last.
-    workers = 2 if predictor.device.type == "cpu" else None
-    return run_cases(
-        segment, cluster.share(cases, parts=parts, part=part), title="predicting", workers=workers
+    predictor = loaded.predictor
+    return folder.fill(
+        cases,
+        segment,
+        inputs=[*loaded.files, *regions.inputs],
+        options=[
+            loaded.postprocessing,
+            predictor.mirror_axes,
+            predictor.dtype,
+            brain_mask,
+            save_probabilities,
+        ],
+        overwrite=overwrite,
+        parts=parts,
+        part=part,
+        # While one scan is in the network, the other workers read the next and write the last.
+        workers=2 if predictor.device.type == "cpu" else None,
     )
 
 
-def _extras(folder: MaskFolder, case: str) -> tuple[Path, Path]:
-    return folder.folder / "probabilities" / f"{case}.nii.gz", folder.folder / "bridges" / f"{case}.csv"
-
-
 def _write_extras(folder: MaskFolder, case: str, prediction: Prediction) -> None:
-    probabilities, bridges = _extras(folder, case)
     if prediction.probabilities is not None:
-        write_nifti(probabilities, prediction.probabilities, prediction.grid, scale=1 / CERTAIN)
+        path = folder.extra("probabilities", case)
+        write_nifti(path, prediction.probabilities, prediction.grid, scale=1 / CERTAIN)
     if prediction.bridges:
         rows = [[f"{value:.6g}" for value in bridge.values()] for bridge in prediction.bridges]
-        write_text(bridges, "".join(",".join(row) + "\r\n" for row in [prediction.bridges[0], *rows]))
+        lines = [",".join(row) + "\r\n" for row in [list(prediction.bridges[0]), *rows]]
+        write_text(folder.extra("bridges", case), "".join(lines))

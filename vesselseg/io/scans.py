@@ -27,6 +27,12 @@ class Scan:
 
     voxels: np.ndarray
     grid: Grid
+    missing: np.ndarray | None = None  # where the file had NaN or infinity, which no statistic counts
+
+    def on(self, grid: Grid) -> "Scan":
+        """The same scan in the axis order of `grid`, which must hold the same voxels."""
+        missing = None if self.missing is None else align(self.missing, self.grid, grid)
+        return Scan(align(self.voxels, self.grid, grid), grid, missing)
 
 
 def read_scan(path: PathLike) -> Scan:
@@ -34,7 +40,8 @@ def read_scan(path: PathLike) -> Scan:
     reader = _reader(path)
     with naming(path):
         voxels, grid = reader.read(Path(path))
-        return Scan(finite_voxels(voxels, path), grid)
+        voxels, missing = finite_voxels(voxels, path)
+        return Scan(voxels, grid, missing)
 
 
 def read_grid(path: PathLike) -> Grid:
@@ -50,7 +57,7 @@ def read_channels(paths: Sequence[PathLike]) -> list[Scan]:
     for path in paths[1:]:
         scan = read_scan(path)
         with naming(path):
-            scans.append(Scan(align(scan.voxels, scan.grid, scans[0].grid), scans[0].grid))
+            scans.append(scan.on(scans[0].grid))
     return scans
 
 
@@ -78,7 +85,8 @@ def as_scan(source: Any, affine: np.ndarray | None = None) -> Scan:
             voxels, grid = _from_nibabel(source)
         else:
             voxels, grid = import_module("vesselseg.io.itk").from_image(source)
-        return Scan(finite_voxels(voxels.reshape(grid.shape), IN_MEMORY, ours=False), grid)
+        voxels, missing = finite_voxels(voxels.reshape(grid.shape), IN_MEMORY, ours=False)
+        return Scan(voxels, grid, missing)
 
 
 def _reader(path: PathLike) -> ModuleType:

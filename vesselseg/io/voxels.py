@@ -36,27 +36,28 @@ def pieces(voxels: np.ndarray) -> Iterator[np.ndarray]:
     return (flat[start : start + PIECE] for start in range(0, flat.size, PIECE))
 
 
-def finite_voxels(voxels: np.ndarray, source: object, *, ours: bool = True) -> np.ndarray:
-    """`voxels` in their working dtype, with the lowest finite value for NaN and infinity.
+def finite_voxels(
+    voxels: np.ndarray, source: object, *, ours: bool = True
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """`voxels` in their working dtype, with the lowest finite value for NaN and infinity, and where those were.
 
     An array that is not `ours` is never changed.
     """
     with np.errstate(over="ignore"):
         voxels = voxels.astype(working_dtype(voxels.dtype), copy=False)
     if voxels.dtype.kind != "f" or all(np.isfinite(piece).all() for piece in pieces(voxels)):
-        return voxels
+        return voxels, None
     if not ours:
         voxels = voxels.copy(order="K")
     lowest = min(piece.min(where=np.isfinite(piece), initial=np.inf) for piece in pieces(voxels))
     if np.isinf(lowest):
         raise InputError("Every voxel is NaN or infinite. Export the scan again.")
-    count = 0
-    for piece in pieces(voxels):
-        missing = ~np.isfinite(piece)
-        piece[missing] = lowest
-        count += int(np.count_nonzero(missing))
+    missing = np.isfinite(voxels)
+    np.logical_not(missing, out=missing)
+    np.copyto(voxels, lowest, where=missing)
+    count = np.count_nonzero(missing)
     logger.warning("%s: %d voxels are NaN or infinite, and count as background.", printable(source), count)
-    return voxels
+    return voxels, missing
 
 
 def write_voxels(

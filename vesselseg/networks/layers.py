@@ -5,6 +5,8 @@ from math import prod
 from operator import lt
 from typing import TypedDict
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 VESSEL_PRIOR_LOGIT = -3.0  # vessels are rare; starting there saves the first hundred steps
@@ -62,8 +64,21 @@ def upward(before: int, after: int, stride: Sequence[int]) -> nn.ConvTranspose3d
     return nn.ConvTranspose3d(before, after, (z, y, x), (z, y, x), bias=False)
 
 
+class InstanceNorm(nn.InstanceNorm3d):
+    """As a batch norm of each sample, which keeps the channels last. Torch's own copies them to the front."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return super().forward(features)
+        samples = [
+            F.batch_norm(sample, None, None, self.weight, self.bias, training=True, eps=self.eps)
+            for sample in features.split(1)
+        ]
+        return samples[0] if len(samples) == 1 else torch.cat(samples)
+
+
 def normalization(kind: str, width: int) -> nn.Module:
-    return {"batch": nn.BatchNorm3d, "instance": nn.InstanceNorm3d}[kind](width)
+    return {"batch": nn.BatchNorm3d, "instance": InstanceNorm}[kind](width)
 
 
 class Head(nn.Module):
