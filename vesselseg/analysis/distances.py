@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from vesselseg.analysis.skeleton import quick_tree
-from vesselseg.analysis.voxels import FACE_STEPS, VoxelSet, distinct
+from vesselseg.analysis.voxels import FACE_STEPS, STEPS, VoxelSet, distinct, within
 
 _SLACK = 1 + 1e-5  # a distance of exactly the tolerance counts, though headers are rounded
 _CELL = np.array(list(product((0, 1), repeat=3)))  # the eight voxels around a corner of the grid
@@ -30,11 +30,24 @@ class Surface:
     def __init__(self, mask: VoxelSet, axes: np.ndarray) -> None:
         self.mask, self.axes = mask, axes
         self.points = mask.points_of(mask.surface())
+        self._voxels = VoxelSet(self.points)
         self._tree = quick_tree(self.points @ axes.T)
 
     def distances_from(self, points: np.ndarray) -> np.ndarray:
-        """From each of the indices (N, 3) to the nearest surface voxel."""
-        return self._tree.query(points @ self.axes.T)[0]
+        """From each of the indices (N, 3) to the nearest surface voxel. Most have one next door."""
+        distances = np.full(len(points), np.inf)
+        inner_shape = tuple(size - 2 for size in self._voxels.box.shape)
+        pending = np.flatnonzero(within(points - (self._voxels.origin + 1), inner_shape))
+        keys = self._voxels.keys_of(points)[pending]
+        lengths = np.linalg.norm(STEPS @ self.axes.T, axis=1)
+        further = 2 * np.linalg.norm(self.axes, -2)  # no voxel beyond the neighbours is nearer than this
+        for step in np.argsort(lengths)[: (lengths <= further).sum()]:
+            found = self._voxels.filled[keys + self._voxels.offsets[step]]
+            distances[pending[found]] = lengths[step]
+            pending, keys = pending[~found], keys[~found]
+        far = np.isinf(distances)
+        distances[far] = self._tree.query(points[far] @ self.axes.T)[0]
+        return distances
 
     def mean_distance_from(self, other: VoxelSet) -> float:
         """The mean over all voxels of `other` of the distance to this mask, which is 0 inside it."""
@@ -60,7 +73,7 @@ def average_hausdorff(reference: Surface, prediction: Surface) -> float:
 
 def one_sided_distance_in_voxels(reference: Surface, prediction: Surface) -> float:
     """The mean distance from the predicted surface to the reference's, as MedPy's `asd` gives it."""
-    return float(quick_tree(reference.points).query(prediction.points)[0].mean())
+    return float(Surface(reference.mask, np.eye(3)).distances_from(prediction.points).mean())
 
 
 def area_weighted_nsd(reference: VoxelSet, prediction: VoxelSet) -> float:
