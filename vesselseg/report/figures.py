@@ -4,14 +4,13 @@ import math
 from dataclasses import dataclass, field
 from statistics import fmean
 
-import cc3d
 import numpy as np
 
-from vesselseg.analysis.extraction import extract_graph
+from vesselseg.analysis.measures import measure_mask
 from vesselseg.analysis.metrics import Scores, score_pair
-from vesselseg.analysis.voxels import VoxelSet, nonzero_points
 from vesselseg.geometry.grid import Grid
 from vesselseg.io.labels import Labels, count_classes
+from vesselseg.io.scans import Scan
 from vesselseg.report.scene import class_name, is_vessel
 
 FLOODED = 0.5  # of the scan: such a mask is no vessel tree, and tracing it would take minutes
@@ -38,14 +37,16 @@ class Figures:
 def figures_of(grid: Grid, mask: np.ndarray, reference: np.ndarray | None, labels: Labels | None) -> Figures:
     """Measure the mask with all its classes as one, and score it class by class."""
     ignore = labels.ignore if labels else None
-    points = nonzero_points(is_vessel(mask, ignore))
-    share = len(points) / mask.size
-    length = math.nan if share > FLOODED else sum(segment.length for segment in extract_graph(points, grid))
-    pieces = cc3d.connected_components(VoxelSet(points).box, return_N=True)[1]
+    vessel = is_vessel(mask, ignore)
+    count = int(np.count_nonzero(vessel))
+    share, length, pieces = count / mask.size, math.nan, math.nan
+    if share <= FLOODED:
+        summary = measure_mask(Scan(vessel.view(np.uint8), grid)).summary
+        length, pieces = summary["length_mm"], summary["pieces"]
     classes = tuple(class_name(value, labels) for value in count_classes(mask) if value != ignore)
     by_class = None
     if reference is not None:
         ignored = None if ignore is None else reference == ignore
         scores = score_pair(reference, mask, grid.affine, ignored=ignored)
         by_class = {class_name(value, labels): scores[value] for value in scores if value != ignore}
-    return Figures(len(points) * grid.voxel_volume, length, pieces, share, classes, by_class)
+    return Figures(count * grid.voxel_volume, length, pieces, share, classes, by_class)

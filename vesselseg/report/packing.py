@@ -18,7 +18,8 @@ from vesselseg.report.scene import Scene, Window, to_grey
 CT_WINDOW = (-100, 700)  # Hounsfield units: soft tissue is dark, and contrast stays below bone
 
 _PICTURE_SIDES = (512, 384, 320, 256, 208, 160, 128, 96)  # pixels
-_MOST_VOXELS = 20_000_000  # the viewer keeps several RGBA copies on the graphics card
+_JPEG_QUALITIES = (85, 70, 50, 40)  # tried before voxels are merged
+_MOST_VOXELS = 2**25  # the viewer keeps several RGBA copies on the graphics card
 _LONGEST_EDGE = 1024  # voxels; graphics cards limit each side of a texture
 _FEWEST_VOXELS = 32**3
 _MARGIN = 16  # of the finest voxels, around the vessels
@@ -63,14 +64,15 @@ def pack_volume(scene: Scene, budget: float, *, with_scan: bool) -> dict[str, An
     The scan is JPEG strips of axial slices.
     """
     low, high = _box(scene)
+    box, window = None, None
+    if with_scan and scene.scan is not None:
+        box = scene.scan[tuple(map(slice, low, high))]
+        window = scene.window or _slice_window(scene, box, low)
     for factors in _coarsenings(high - low, np.array(scene.grid.spacing)):
         shape = -((low - high) // factors)
         marks = base64(zlib.compress(_marks(scene, (scene.points - low) // factors, shape)))
-        window, strips = None, []
-        if with_scan and scene.scan is not None:
-            box = scene.scan[tuple(map(slice, low, high))]
-            window = scene.window or _slice_window(scene, box, low)
-            strips = [_data_url(strip, "jpeg", quality=80) for strip in _strips(box, factors, window)]
+        images = [] if box is None or window is None else list(_strips(box, factors, window))
+        strips = _jpegs(images, budget - len(marks))
         if len(marks) + sum(map(len, strips)) <= budget or shape.prod() <= _FEWEST_VOXELS:
             break
     return {
@@ -89,6 +91,14 @@ def _data_url(image: Image.Image, kind: str, **options: Any) -> str:
     stream = io.BytesIO()
     image.save(stream, kind, **options)
     return f"data:image/{kind};base64,{base64(stream.getvalue())}"
+
+
+def _jpegs(images: list[Image.Image], budget: float) -> list[str]:
+    for quality in _JPEG_QUALITIES:
+        urls = [_data_url(image, "jpeg", quality=quality, optimize=True) for image in images]
+        if sum(map(len, urls)) <= budget:
+            break
+    return urls
 
 
 def _packed(panel: Panel) -> PackedPanel:
@@ -153,7 +163,7 @@ def _header(scene: Scene, low: np.ndarray, factors: np.ndarray, shape: np.ndarra
     affine = (scene.grid.affine @ to_scene)[:, [2, 1, 0, 3]]
     if scene.is_microscopy:
         affine[:3] *= 1000  # NiiVue's camera expects a volume of some hundred units
-    header = Nifti1Header()
+    header = Nifti1Header(endianness="<")
     header.set_data_dtype(np.uint8)
     header.set_data_shape(shape[::-1].tolist())
     header.set_zooms(np.linalg.norm(affine[:3, :3], axis=0))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vesselseg.errors import InputError
-from vesselseg.io.cases import find_masks, find_scans, scans_in
+from vesselseg.io.cases import CHANNEL_SUFFIX, find_masks, find_scans, scans_in
 from vesselseg.io.files import PathLike, printable
 from vesselseg.io.formats import split_ending
 
@@ -48,7 +48,11 @@ def _first_channels(source: Path, known: Container[str]) -> dict[str, Path]:
     for case, (first, *files) in found.items():
         stems = [split_ending(file.name)[0] for file in files]
         are_channels = stems and [stem[-5:] for stem in stems] == [f"_{n:04d}" for n in range(len(stems))]
-        firsts[case] = files[0] if are_channels else first
+        named = None if case in known else CHANNEL_SUFFIX.fullmatch(case)
+        if named and named[1] in known and f"{named[1]}_0000" in found:  # many channels pass for cases
+            firsts.setdefault(named[1], found[f"{named[1]}_0000"][0])
+        else:
+            firsts[case] = files[0] if are_channels else first
     return firsts
 
 

@@ -76,12 +76,11 @@ def _image(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(np.ascontiguousarray(pixels[::-1, ::-1]))
 
 
-def _maxima(scene: Scene, scan: np.ndarray) -> list[np.ndarray | None]:
+def _maxima(scene: Scene, scan: np.ndarray) -> list[np.ndarray]:
     maxima = [scan.max(axis=view.axis) for view in VIEWS]
-    if scene.window:
-        return [to_grey(maximum, scene.window) for maximum in maxima]
-    window = _window_of(np.concatenate(maxima, axis=None), scene.is_ct)
-    return [_DARKER[to_grey(maximum, window)] for maximum in maxima]
+    window = scene.window or _window_of(np.concatenate(maxima, axis=None), scene.is_ct)
+    greys = [to_grey(maximum, window) for maximum in maxima]
+    return greys if scene.window or scene.is_ct else [_DARKER[grey] for grey in greys]
 
 
 def _window_of(maxima: np.ndarray, is_ct: bool) -> Window:

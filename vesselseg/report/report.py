@@ -26,10 +26,10 @@ from vesselseg.report.suspects import Reason, find_suspects
 
 logger = logging.getLogger(__name__)
 
-# In bytes. With NiiVue and the table, these keep the page under 25 MB, which a mail server takes.
-PICTURES_BUDGET = 10e6  # for all cases together
-MASKS_BUDGET = 5e6  # likewise
-SCAN_BUDGET = 2.2e6  # for each scan in the viewer
+# In bytes. With NiiVue and the table, these keep the page within about 25 MB.
+PICTURES_BUDGET = 8e6  # for all cases together
+MASKS_BUDGET = 4e6  # likewise
+SCAN_BUDGET = 3.5e6  # for each scan in the viewer
 SCANS_IN_VIEWER = 3
 
 _NOTABLE_TILT = 3  # degrees

@@ -33,7 +33,7 @@ VERDICTS = {
 }
 _CLASS_COLOURS = ("#ff6b5e", "#56b4e9", "#f0e442", "#00b386", "#b48cff", "#ffc2d4")
 _GOLDEN_TURN = 0.381966
-_MOST_CODES = 255
+_MOST_CODES = 253  # as many as the viewer can colour
 _FINEST_CLINICAL_MM = 0.05
 
 

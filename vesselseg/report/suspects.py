@@ -26,7 +26,10 @@ class Reason(NamedTuple):
 
 
 def find_suspects(cohort: Mapping[str, Figures]) -> dict[str, list[Reason]]:
-    """The reasons against each case, weightiest first. Most cases should have none."""
+    """The reasons against each case, weightiest first.
+
+    Where there is a reference, that says which pieces and classes to expect, and not the cohort.
+    """
     reasons = defaultdict(list, {case: list(_own_faults(figures)) for case, figures in cohort.items()})
     plausible = {case: figures for case, figures in cohort.items() if 0 < figures.share <= FLOODED}
     if len(plausible) >= _FEWEST_CASES:
@@ -53,7 +56,8 @@ def _own_faults(figures: Figures) -> Iterator[Reason]:
         sum(scores[name] for scores in by_class.values()) for name in ("pieces_pred", "pieces_ref")
     )
     if true and _is_fragmented(found, true):
-        yield Reason(f"{found:.0f} pieces, where the reference has {true:.0f}", 1)
+        counted = "pieces over all classes" if len(by_class) > 1 else "pieces"
+        yield Reason(f"{found:.0f} {counted}, where the reference has {true:.0f}", 1)
 
 
 def _odd_sizes(cohort: Mapping[str, Figures]) -> Iterator[tuple[str, Reason]]:
@@ -68,7 +72,7 @@ def _odd_sizes(cohort: Mapping[str, Figures]) -> Iterator[tuple[str, Reason]]:
 def _odd_pieces(cohort: Mapping[str, Figures]) -> Iterator[tuple[str, Reason]]:
     usual = float(np.median([figures.pieces for figures in cohort.values()]))
     for case, _ in _outliers({case: math.log1p(figures.pieces) for case, figures in cohort.items()}):
-        if _is_fragmented(cohort[case].pieces, usual):
+        if cohort[case].by_class is None and _is_fragmented(cohort[case].pieces, usual):
             yield case, Reason(f"{cohort[case].pieces:.0f} pieces, where the median is {usual:g}", 2)
 
 
@@ -80,7 +84,6 @@ def _odd_dice(cohort: Mapping[str, Figures]) -> Iterator[tuple[str, Reason]]:
 
 
 def _lacking_classes(cohort: Mapping[str, Figures]) -> Iterator[tuple[str, Reason]]:
-    """Where there is a reference, that tells better which classes to expect."""
     holders = Counter(name for figures in cohort.values() for name in figures.classes)
     usual = [name for name, count in holders.items() if count >= _USUAL_CLASS * (len(cohort) - 1)]
     for case, figures in cohort.items():
@@ -89,7 +92,7 @@ def _lacking_classes(cohort: Mapping[str, Figures]) -> Iterator[tuple[str, Reaso
 
 
 def _outliers(values: Mapping[str, float]) -> Iterator[tuple[str, float]]:
-    """Each outlier's gap to the median. The spread is judged by the median gap, which outliers cannot sway."""
+    """Each outlier's gap to the median. The spread is the median gap, which outliers cannot sway."""
     if len(values) >= _FEWEST_CASES:
         gaps = np.array(list(values.values()))
         gaps -= np.median(gaps)

@@ -31,9 +31,10 @@ function showLayer() {
 
 function addThumbnail(row) {
   const card = cardOf(row);
-  const stack = card.querySelector(".stack").cloneNode(true);
+  const figure = card.querySelector("figure");
+  const stack = figure.querySelector(".stack").cloneNode(true);
   stack.replaceChildren(...stack.querySelectorAll("img"));
-  stack.style.setProperty("--aspect", parseFloat(stack.style.aspectRatio));
+  stack.style.setProperty("--aspect", figure.style.getPropertyValue("--aspect"));
   const thumbnail = row.querySelector(".thumbnail");
   thumbnail.dataset.shown = layersOf(card)[0];
   thumbnail.append(stack);
@@ -75,6 +76,7 @@ for (const button of layerButtons) {
     showLayer();
   });
 }
+byId("pictures").addEventListener("click", ({ target }) => target.closest("figure")?.classList.toggle("enlarged"));
 byId("filter").addEventListener("input", ({ target }) => {
   for (const row of rows) row.hidden = !row.cells[1].textContent.toLowerCase().includes(target.value.toLowerCase());
 });
@@ -83,6 +85,6 @@ byId("toggle-viewer").addEventListener("click", ({ target }) => {
   viewer.hidden = !viewer.hidden;
   target.setAttribute("aria-expanded", !viewer.hidden);
   showLayer();
-  viewer.scrollIntoView({ block: "nearest" });
+  if (!viewer.hidden) byId("chosen").scrollIntoView();
 });
 if (rows.length) choose(rows[0]);

@@ -34,16 +34,18 @@ async function load(source, layer) {
   const { legend } = volume.overlays[number];
   const { voxels, middle } = await unpackOverlay(volume, number);
   const isNewCase = loaded.source !== source;
-  const scan = isNewCase ? await asImage(volume, await unpackScan(volume)) : loaded.scan;
-  const [overlay, model] = [await asImage(volume, voxels, legend), await asImage(volume, voxels, legend)];
-  overlay.opacity = layer === "Scan" ? 0 : volume.strips.length ? 0.7 : 1;
+  const scan = isNewCase ? await asImage(volume, await unpackScan(volume), "gray", 0, 255) : loaded.scan;
+  const overlay = await asOverlay(slices, volume, voxels, legend);
+  const model = await asOverlay(solid, volume, voxels, legend);
+  overlay.opacity = layer === "Scan" ? 0 : volume.strips.length ? 0.75 : 1;
+  scan.cal_max = layer === "Errors" ? 420 : 255; // so that no unmarked vessel is as white as a found one
   const crosshair = isNewCase ? middle : slices.scene.crosshairPos;
   loaded = { source, scan, legend, sided: volume.sided };
   if (isNewCase) slices.scene.pan2Dxyzmm = [0, 0, 0, 1];
   for (const [view, images] of [[slices, [scan, overlay]], [solid, [model]]]) {
     view.opts.isOrientationTextVisible = view.opts.isOrientCube = volume.sided;
     view.scene.crosshairPos = crosshair;
-    for (const old of [...view.volumes].reverse()) view.removeVolume(old);
+    view.volumes = []; // removing them one by one would upload the others again
     for (const image of images) view.addVolume(image);
   }
   return describe(volume);
@@ -51,7 +53,7 @@ async function load(source, layer) {
 
 function describe({ strips, window, coarsened }) {
   const [low, high] = window?.map((value) => Number(value.toPrecision(4))) ?? [];
-  const notes = [strips.length ? `Scan in lossy 8-bit grey, from ${low} to ${high}.` : "This case's slices hold no scan."];
+  const notes = [strips.length ? `Scan in lossy 8-bit grey, from ${low} to ${high}.` : "These slices hold no scan: --view chooses the cases that have one."];
   if (coarsened.some((factor) => factor > 1)) notes.push(`Shown in blocks of ${coarsened.join(" × ")} voxels.`);
   return [...notes, HINT].join(" ");
 }
@@ -62,10 +64,10 @@ async function startViews() {
   script.src = URL.createObjectURL(new Blob([await inflate(byId("niivue").textContent, "gzip")], { type: "text/javascript" }));
   await new Promise((onload, onerror) => document.head.append(Object.assign(script, { onload, onerror })));
   const common = {
-    crosshairColor: [0.3, 0.9, 0.7, 0.7],
-    crosshairWidth: 0.3,
+    crosshairColor: [0.3, 0.9, 0.7, 0.5],
+    crosshairWidth: 0.6,
     crosshairWidthUnit: "percent",
-    fontColor: [0.9, 0.93, 0.96, 1],
+    fontColor: [0.6, 0.91, 0.82, 1],
     dragAndDropEnabled: false,
     loadingText: "",
     showLegend: false,
@@ -78,13 +80,15 @@ async function startViews() {
     isNearestInterpolation: true,
     isRadiologicalConvention: true,
     sagittalNoseLeft: true,
-    multiplanarPadPixels: 4,
+    multiplanarLayout: niivue.MULTIPLANAR_TYPE.ROW,
+    multiplanarPadPixels: 8,
     multiplanarShowRender: niivue.SHOW_RENDER.NEVER,
   });
   const solid = new niivue.Niivue({ ...common, sliceType: niivue.SLICE_TYPE.RENDER });
   await slices.attachToCanvas(byId("slices"));
   await solid.attachToCanvas(byId("solid"));
   await solid.setVolumeRenderIllumination(0.6);
+  solid.setScale(1.2);
   solid.setRenderAzimuthElevation(150, 20);
   solid.broadcastTo(slices, { crosshair: true });
   slices.onLocationChange = ({ mm, values }) => {
@@ -103,20 +107,20 @@ async function inflate(base64, format) {
   return new Uint8Array(await new Response(stream).arrayBuffer());
 }
 
-// The overlay's codes as a dense volume, and a marked voxel to start at, as shares of each axis.
+// The overlay's codes as a dense volume, and the most central marked voxel, as shares of each axis.
 async function unpackOverlay(volume, number) {
   const planes = await inflate(volume.marks, "deflate");
   const count = planes.length / (4 + volume.overlays.length);
   const voxels = emptyVoxels(volume);
   const [depth, height, width] = volume.shape;
-  let middle = [0.5, 0.5, 0.5];
+  let [middle, least] = [[0.5, 0.5, 0.5], Infinity];
   for (let mark = 0, key = 0; mark < count; mark++) {
     for (let byte = 0; byte < 4; byte++) key += planes[byte * count + mark] << (8 * byte);
     voxels[key] = planes[(4 + number) * count + mark];
-    if (mark === count >> 1) {
-      const index = [key % width, Math.floor(key / width) % height, Math.floor(key / width / height)];
-      middle = [width, height, depth].map((size, axis) => (index[axis] + 0.5) / size);
-    }
+    const index = [key % width, Math.floor(key / width) % height, Math.floor(key / width / height)];
+    const shares = [width, height, depth].map((size, axis) => (index[axis] + 0.5) / size);
+    const distance = Math.hypot(shares[0] - 0.5, shares[1] - 0.5, shares[2] - 0.5);
+    if (distance < least) [middle, least] = [shares, distance];
   }
   return { voxels, middle };
 }
@@ -135,14 +139,17 @@ async function unpackScan(volume) {
   return voxels;
 }
 
-async function asImage(volume, voxels, legend) {
+async function asImage(volume, voxels, colormap, cal_min, cal_max) {
   const file = await new Blob([bytesOf(volume.header), voxels]).arrayBuffer();
-  const image = await niivue.NVImage.new(file, "volume.nii", "gray");
-  Object.assign(image, { cal_min: 0, cal_max: 255 });
-  if (legend) {
-    const colours = Array.from({ length: 256 }, (_, code) => legend[code]?.[1] ?? "#000000");
-    const [R, G, B] = [1, 3, 5].map((start) => colours.map((colour) => parseInt(colour.slice(start, start + 2), 16)));
-    image.setColormapLabel({ R, G, B });
-  }
-  return image;
+  return Object.assign(await niivue.NVImage.new(file, "volume.nii", colormap), { cal_min, cal_max });
+}
+
+// An ordinary colour map, since NiiVue fades the thin parts of a label image. Its shader skips the first two
+// entries, so code n lies in the middle of entry n + 2.
+function asOverlay(view, volume, voxels, legend) {
+  const I = [...Array(256).keys()];
+  const colours = I.map((entry) => legend[entry - 2]?.[1].concat("ff") ?? "#00000000");
+  const [R, G, B, A] = [1, 3, 5, 7].map((at) => colours.map((colour) => parseInt(colour.slice(at, at + 2), 16)));
+  view.addColormap("codes", { R, G, B, A, I });
+  return asImage(volume, voxels, "codes", -2.5, 253.5);
 }

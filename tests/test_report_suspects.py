@@ -1,0 +1,65 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from report_cases import GRID, bar
+
+from vesselseg.report.figures import Figures, figures_of
+from vesselseg.report.suspects import find_suspects
+
+USUAL = Figures(volume_mm3=1000, length_mm=500, pieces=8, share=0.01, classes=("artery", "vein"))
+
+
+def scored(dice):
+    scores = {"Dice": dice, "TP": 5, "n_ref": 9, "pieces_pred": 8, "pieces_ref": 8}
+    return replace(USUAL, by_class={"artery": scores})
+
+
+def reasons(cohort):
+    found = find_suspects(dict(enumerate(cohort)))
+    return {case: [reason.text for reason in against] for case, against in found.items() if against}
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"volume_mm3": 3000}, "Volume is 3.0× the median"),
+        ({"length_mm": 100}, "Length is 20% of the median"),
+        ({"pieces": 90}, "90 pieces, where the median is 8"),
+        ({"classes": ("artery",)}, "Lacks what most cases have: vein"),
+        ({"share": 0, "volume_mm3": 0}, "The mask is empty"),
+        ({"share": 0.8}, "The mask fills 80% of the scan"),
+    ],
+)
+def test_the_odd_case_is_found_without_references(change, reason):
+    assert reasons([USUAL] * 3 + [replace(USUAL, **change)]) == {3: [reason]}
+
+
+@given(st.lists(st.floats(0.85, 1.2), max_size=30))
+def test_ordinary_variation_is_not_suspect(factors):
+    assert not reasons(replace(USUAL, volume_mm3=1000 * factor, pieces=8 * factor) for factor in factors)
+
+
+def test_a_varied_or_tiny_cohort_has_no_outliers():
+    assert not reasons(replace(USUAL, volume_mm3=volume) for volume in np.geomspace(100, 10_000, 9))
+    assert not reasons([USUAL, USUAL, replace(USUAL, volume_mm3=9000)])
+
+
+def test_dice_is_judged_alone_and_against_the_cohort():
+    found = reasons(map(scored, [0.9, 0.9, 0.9, 0.91, 0.88, 0.7, 0.3]))
+    assert found == {5: ["Dice is 0.20 below the median"], 6: ["Dice is only 0.30"]}
+
+
+def test_the_reference_says_what_to_expect():
+    dashed, nothing = bar(), bar(value=0)
+    dashed[:, ::2] = 0
+    pairs = [(nothing, nothing), (bar(), nothing), (dashed, bar()), (bar(), bar() + bar(0, value=2))]
+    found = [reasons([figures_of(GRID, *pair, None)]).get(0) for pair in pairs]
+    assert found == [
+        None,
+        ["Dice is only 0.00"],
+        ["12 pieces, where the reference has 1"],
+        ["Wholly missed: Class 2"],
+    ]
