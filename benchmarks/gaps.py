@@ -98,7 +98,7 @@ def trial(kind: str, seed: int) -> Counter[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("mask", nargs="?")
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 108))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(300, 312))
     arguments = parser.parse_args()
     for kind in ("mra", "ct", "microscopy"):
         tally = sum((trial(kind, seed) for seed in arguments.seeds), Counter())

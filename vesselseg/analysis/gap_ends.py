@@ -13,6 +13,7 @@ _TO_OTHER_END = np.cos(np.radians(80))
 _TO_SIDE = np.cos(np.radians(60))
 _HEAD_ON = np.cos(np.radians(35))
 _PARALLEL = np.cos(np.radians(30))  # vessels at a smaller angle run alongside
+_RUNNERS_UP = slice(2, 9, 3)  # the signal may lead to another place than the heading does
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ def _facing(ends: _Places, end: int, reach: float, voxel: float) -> Iterator[Can
 
 
 def _headed_for(ends: _Places, end: int, sides: _Places, reach: float) -> Iterator[Candidate]:
-    """The best place on each piece for a branch that has come off it."""
+    """The best place on each piece for a branch that has come off it, and some runners-up."""
     point, heading = ends.points[end], ends.directions[end]
     targets = sides.near(point, reach)
     if not heading.any():
@@ -131,6 +132,7 @@ def _headed_for(ends: _Places, end: int, sides: _Places, reach: float) -> Iterat
     alignment = _alignment(heading, chords)
     fits = (alignment >= _TO_SIDE) & (np.abs(sides.directions[targets] @ heading) <= _PARALLEL)
     ranked = targets[fits][np.argsort(np.linalg.norm(chords[fits], axis=1) / alignment[fits] ** 2)]
-    for target in ranked[np.unique(sides.pieces[ranked], return_index=True)[1]]:
+    best = ranked[np.unique(sides.pieces[ranked], return_index=True)[1]]
+    for target in sorted({*best, *ranked[_RUNNERS_UP]}):
         pieces = (ends.pieces[end], sides.pieces[target])
         yield Candidate(point, sides.points[target], ends.radii[end], pieces, frozenset({end}))

@@ -16,7 +16,7 @@ from vesselseg.analysis.voxels import STEPS, VoxelSet, nonzero_points, within
 
 _NEARNESS = np.exp(-np.abs(STEPS).sum(axis=1))  # of a neighbour across a face, an edge or a corner
 _HALO_SAMPLE = 4000
-_OVER_HALO = 1.35
+_OVER_HALO, _OVER_NOISE = 1.25, 0.04  # the factor and margin by which a bridge must beat the halo
 _SPUR_RATIO = 0.3  # lower than for measuring: the stump of a broken branch is worth keeping
 
 
@@ -96,7 +96,8 @@ class _Halo:
     def is_outshone_by(self, bridge: Bridge) -> bool:
         """If not, the bridge may just creep through the halos of two vessels that pass each other."""
         gap = bridge.path[~self._vessel.holds(bridge.path)]
-        return bool(bridge.mean_probability >= _OVER_HALO * self._per_contact * self._contact(gap).mean())
+        expected = self._per_contact * self._contact(gap).mean()
+        return bool(bridge.mean_probability >= _OVER_HALO * expected + _OVER_NOISE)
 
 
 def _bridge_on(
