@@ -103,6 +103,10 @@ def test_projections_have_true_aspect_and_errors_on_their_sides(page):
     missed, false = error_columns(pixels(page, "#pictures .stack"))
     assert [missed.mean(), false.mean()] == pytest.approx(sizes[0, 0] * np.array([3.5, 20.5]) / 24, abs=3)
     assert page.locator("#pictures b", has_text="R").first.bounding_box()["x"] < boxes[0]["x"] + 10
+    page.click("#pictures .stack")
+    (enlarged,) = (stack.bounding_box() for stack in page.locator("#pictures .stack:visible").all())
+    assert enlarged["height"] == pytest.approx(enlarged["width"] * 32 / 24, abs=1)
+    assert enlarged["height"] > 1.5 * boxes[0]["height"]
     page.click("#layers [value=Scan]")
     assert not any(map(len, error_columns(pixels(page, "#pictures .stack"))))
 

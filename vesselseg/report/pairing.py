@@ -44,7 +44,7 @@ def pair_cases(scans: PathLike, predictions: PathLike, references: PathLike | No
 def _first_channels(source: Path, known: Container[str]) -> dict[str, Path]:
     """Asked for one channel, the search calls a case with more faulty, and lists its files after that."""
     found = (source.is_dir() and scans_in(source, known=known)) or find_scans(source)
-    firsts = {}
+    firsts: dict[str, Path] = {}
     for case, (first, *files) in found.items():
         stems = [split_ending(file.name)[0] for file in files]
         are_channels = stems and [stem[-5:] for stem in stems] == [f"_{n:04d}" for n in range(len(stems))]
