@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -10,7 +11,7 @@ from vesselseg.errors import InputError
 from vesselseg.inference.device import choose_device, choose_dtype, move_to
 from vesselseg.inference.model import Model
 from vesselseg.inference.model_file import ModelCard, read_card, read_network
-from vesselseg.inference.postprocessing import for_ensemble
+from vesselseg.inference.postprocessing import Postprocessing, for_ensemble
 from vesselseg.inference.predictor import Predictor
 from vesselseg.io.files import PathLike
 from vesselseg.io.model_paths import find_model_files
@@ -42,25 +43,62 @@ def load_model(
 ) -> Model:
     """Load a run's folder, a fold's folder, a model file or an nnU-Net model folder. Folds form an ensemble.
 
-    `mirror` also averages over mirror images, where training allowed them. `precision` is "auto" or "fp32".
+    `mirror` also averages over mirror images, where training allowed them: by default, for nnU-Net's models.
+    `precision` is "auto" or "fp32".
     """
     chosen = choose_device(device)
+    dtype = choose_dtype(precision, chosen)
+    if is_nnunet_model(Path(model)):
+        return _load_nnunet(Path(model), folds, chosen, dtype, mirror=mirror is None or mirror)
     files = find_model_files(model, folds)
-    cards = [read_card(path) for path in files]
-    card = cards[0]
-    for path, other in zip(files, cards, strict=True):
-        if differing := _differences(card, other):
-            raise InputError(f"{files[0]} and {path} differ in {differing}. Choose folds that match with -f.")
-    networks = [read_network(path, own) for path, own in zip(files, cards, strict=True)]
-    classes = len(card.labels.foreground)
-    predictor = ready_predictor(networks, classes, card.patch_size, chosen, choose_dtype(precision, chosen))
+    card, networks = read_ensemble(files)
+    predictor = ready_predictor(networks, len(card.labels.foreground), card.patch_size, chosen, dtype)
     return Model(
         channels=card.channels,
         labels=card.labels,
         prepare=partial(prepare, settings=card.preprocessing),
         predictor=replace(predictor, mirror_axes=card.mirror_axes if mirror else ()),
-        postprocessing=for_ensemble([one.postprocessing for one in cards]),
+        postprocessing=card.postprocessing,
         files=files,
+    )
+
+
+def read_ensemble(files: Sequence[Path]) -> tuple[ModelCard, list[Network]]:
+    """The networks of model files that belong together, and one card that stands for them all."""
+    cards = [read_card(path) for path in files]
+    for path, card in zip(files, cards, strict=True):
+        if differing := _differences(cards[0], card):
+            raise InputError(f"{files[0]} and {path} differ in {differing}. Choose folds that match with -f.")
+    networks = [read_network(path, card) for path, card in zip(files, cards, strict=True)]
+    postprocessing = for_ensemble([card.postprocessing for card in cards])
+    return cards[0].model_copy(update={"postprocessing": postprocessing}), networks
+
+
+def is_nnunet_model(model: Path) -> bool:
+    """Whether it is one of nnU-Net's checkpoints, or a folder of them or of their folds."""
+    if model.is_file():
+        return model.suffix == ".pth"
+    return any(model.glob("checkpoint_*.pth")) or any(model.glob("fold_*/checkpoint_*.pth"))
+
+
+def _load_nnunet(
+    model: Path, folds: Sequence[int | str] | None, device: torch.device, dtype: torch.dtype, *, mirror: bool
+) -> Model:
+    from vesselseg.inference.nnunet import NnUNetModel, read_nnunet_folder
+    from vesselseg.preprocessing.nnunet import prepare_as_nnunet
+
+    folder = read_nnunet_folder(model, folds)
+    predictor = ready_predictor(
+        folder.networks, len(folder.labels.foreground), folder.patch_size, device, dtype
+    )
+    return NnUNetModel(
+        channels=folder.channels,
+        labels=folder.labels,
+        prepare=partial(prepare_as_nnunet, settings=folder.preprocessing),
+        predictor=replace(predictor, mirror_axes=folder.mirror_axes if mirror else (), padding="constant"),
+        postprocessing=Postprocessing(),
+        files=folder.files,
+        keep_largest=folder.keep_largest,
     )
 
 
