@@ -1,0 +1,111 @@
+"""`annotate accept`: a person hands cases back."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from vesselseg.annotation.checked import inside_box, inside_roi, read_rois
+from vesselseg.annotation.desk import editor_grid, read_drawing, saved_files
+from vesselseg.annotation.labelling import record_label, refuse_model_made
+from vesselseg.annotation.project import Project, open_project
+from vesselseg.annotation.state import Acceptance
+from vesselseg.batch import Outcome, run_cases
+from vesselseg.errors import InputError
+from vesselseg.geometry.grid import Grid
+from vesselseg.io.files import PathLike
+from vesselseg.io.labels import read_mask
+
+logger = logging.getLogger(__name__)
+
+
+def accept_cases(
+    project: PathLike,
+    cases: str | Sequence[str],
+    *,
+    file: PathLike | None = None,
+    boxes: Sequence[Sequence[int]] = (),
+    regions: Sequence[PathLike] = (),
+    whole: bool = False,
+) -> Outcome[Acceptance]:
+    """Make labels of what is saved in these cases' folders, changed or not. Those files stay as they are.
+
+    `file` names the label file, wherever it lies. If only a part was checked, the rest is ignored: give
+    `boxes` (two corner voxels: i, j, k, i, j, k) or `regions` (Slicer ROI files or masks), or save an ROI in
+    the case's folder. A second accept keeps the region unless it gets another, or `whole`.
+    """
+    if whole and (boxes or regions):
+        raise InputError("Give either --whole, or the boxes and regions that were checked.")
+    region_files = [Path(region) for region in regions]
+    with open_project(project) as opened:
+        names = opened.named(cases)
+        if len(names) > 1 and (file or boxes or regions):
+            raise InputError("A file, box or region belongs to one case. Accept the cases one at a time.")
+
+        def accept(case: str) -> Acceptance:
+            record, grid = opened.state.cases[case], opened.grid(case)
+            saved = saved_files(opened, case)  # before reading, so that a later save is noticed
+            if file is None:
+                drawings = [path for path in saved if not any(map(path.samefile, region_files))]
+                source, drawn = _edited(opened, case, drawings, grid)
+            else:
+                source, drawn = Path(file).name, read_drawing(Path(file), grid, opened.labels)
+                refuse_model_made(Path(file), case)
+            checked = None if whole else _checked(opened, case, boxes, region_files, grid)
+            acceptance = record_label(opened, case, drawn, source, checked=checked, replace=bool(file))
+            if record.handout:
+                record.handout.seen |= {path.name: digest for path, digest in saved.items()}
+            opened.save()
+            return acceptance
+
+        return run_cases(accept, names, title="accepting", workers=1)
+
+
+def _edited(project: Project, case: str, saved: list[Path], grid: Grid) -> tuple[str, np.ndarray]:
+    """The name and voxels of the one file that differs from the draft; else those of the draft."""
+    record, files = project.state.cases[case], {path.name: path for path in saved}
+    if record.label and not (record.handout and saved):
+        return record.label.source, read_drawing(project.folder / record.label.drawn, grid, project.labels)
+    if not (record.handout and project.desk(case).is_dir()):
+        raise InputError("It is not handed out. Ask for it with --case, or give its label with --file.")
+    if record.label:  # the accepted edits must not be dropped for a file that lacks them
+        files.setdefault(record.label.source, project.folder / record.label.drawn)
+    draft = read_drawing(project.draft(case), grid, project.labels)
+    edited: dict[str, np.ndarray] = {}
+    for name, path in files.items():
+        try:
+            voxels = read_drawing(path, grid, project.labels)
+        except InputError as error:
+            raise InputError(
+                f"{error} Nothing is accepted. Save it again, or name the right file with --file."
+            ) from None
+        if not any(np.array_equal(voxels, other) for other in (draft, *edited.values())):
+            edited[name] = voxels
+    if len(edited) > 1:
+        raise InputError(
+            f"{' and '.join(edited)} were both edited, and differ. Bring all corrections into one of them,"
+            f" and name it: --file {project.desk(case) / next(iter(edited))}, for example."
+        )
+    return next(iter(edited.items()), (project.draft(case).name, draft))
+
+
+def _checked(
+    project: Project, case: str, boxes: Sequence[Sequence[int]], regions: list[Path], grid: Grid
+) -> np.ndarray | None:
+    parts = [inside_box(box, grid) for box in boxes]
+    for path in dict.fromkeys([*regions, *sorted(project.desk(case).glob("[!.]*.mrk.json"))]):
+        if path.suffix.lower() != ".json":
+            parts.append(read_drawing(path, grid, None) != 0)
+        elif rois := read_rois(path):
+            logger.info("%s: The ROI in %s is taken as checked.", case, path)
+            parts += [inside_roi(roi, editor_grid(grid)) for roi in rois]
+        elif path in regions:
+            raise InputError(f"{path} holds no ROI. In Slicer's Markups module, create an ROI and save it.")
+    if parts:
+        return np.logical_or.reduce(parts)
+    earlier = project.state.cases[case].label
+    if earlier and earlier.region:
+        logger.info("%s: The checked region stays as it was. --whole drops it.", case)
+        return read_mask(project.folder / earlier.region, grid)
+    return None

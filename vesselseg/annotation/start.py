@@ -1,0 +1,152 @@
+"""`annotate start`: from a folder of scans to a project with its first drafts."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from vesselseg.annotation.clustering import cluster_scans
+from vesselseg.annotation.desk import read_drawing
+from vesselseg.annotation.handout import asked_for, hand_out
+from vesselseg.annotation.intake import cohort_of, read_quantiles, take_in
+from vesselseg.annotation.labelling import record_label, refuse_model_made
+from vesselseg.annotation.project import STATE_FILE, Project, locked, read_project
+from vesselseg.annotation.setup import settle_setup
+from vesselseg.annotation.state import State
+from vesselseg.batch import Outcome, run_cases, usable_cores
+from vesselseg.classical.draft import draft_scan
+from vesselseg.classical.regions import Regions
+from vesselseg.errors import InputError
+from vesselseg.io.cases import find_masks, find_scans, masks_in
+from vesselseg.io.files import PathLike
+from vesselseg.io.scans import Scan
+from vesselseg.io.splits import listed
+
+logger = logging.getLogger(__name__)
+
+
+def start_project(
+    project: PathLike,
+    scans: PathLike | Sequence[PathLike],
+    *,
+    count: int = 3,
+    cases: Sequence[str] = (),
+    clusters: int | None = None,
+    cluster: int | str | None = None,
+    labels: PathLike | None = None,
+    classes: Sequence[str] = (),
+    modality: str | None = None,
+    masks: PathLike | None = None,
+    brain_mask: str | None = None,
+    dark: bool = False,
+) -> Outcome[Path]:
+    """Take scans in, cluster them, and hand out filter drafts. Gives the folder of each new draft.
+
+    It hands out `count` representative cases, or the named `cases`. `clusters` is the number of clusters,
+    and `cluster` the only one to hand out from. `labels` are those that exist; `classes` names their numbers
+    from 1. Called again, it adds what is new and fills the first batch up.
+    """
+    folder, own_masks = Path(project), Regions(masks)
+    Regions(None, brain_mask)  # an unknown or missing tool is refused before any work
+    places = [Path(one) for one in ([scans] if isinstance(scans, str | os.PathLike) else scans)]
+    sources = _find_sources(places)
+    given = _find_labels(labels, sources)
+    _claim(folder)
+    with locked(folder):
+        state = read_project(folder).state if (folder / STATE_FILE).exists() else None
+        setup = settle_setup(
+            state.setup if state and state.cases else None,
+            sources,
+            given,
+            classes=classes,
+            modality=modality,
+            own_masks=masks is not None,
+            brain_mask=brain_mask,
+        )
+        opened = Project(folder, state if state and state.cases else State(setup=setup))
+        opened.save()
+        for name in ("imagesTr", "labelsTr", "imagesUn"):
+            (folder / name).mkdir(exist_ok=True)
+        known = len(opened.state.cases)
+        failed = take_in(opened, sources, own_masks)
+        if not opened.state.cases:
+            return Outcome(failed=failed)
+        if len(opened.state.cases) > known or clusters not in (None, opened.state.clusters):
+            _cluster(opened, clusters or opened.state.clusters)
+        opened.save()
+        failed = _import_labels(opened, given) | failed
+        opened.confine(cluster)
+        chosen = asked_for(opened, cases) if cases else _first_batch(opened, count)
+
+        def draft(case: str, scan: Scan) -> tuple[np.ndarray, None]:
+            workers = max(usable_cores() // len(chosen), 1)
+            mask = draft_scan(scan, dark=dark, region=opened.region(case), workers=workers).mask
+            if not mask.any():
+                logger.warning("%s: The filter found no vessel. If they are dark, use --dark.", case)
+            first_class = min(opened.labels.foreground.values())
+            return mask * np.min_scalar_type(first_class).type(first_class), None
+
+        outcome = hand_out(opened, chosen, draft)
+        return Outcome(outcome.done, failed | outcome.failed)
+
+
+def _find_sources(places: Sequence[Path]) -> dict[str, Path]:
+    sources: dict[str, Path] = {}
+    for place in places:
+        for case, (path, *_) in find_scans(place).items():
+            if sources.setdefault(case, path) != path:
+                raise InputError(f"{sources[case]} and {path} are the same case, {case}. Rename one.")
+    return sources
+
+
+def _find_labels(labels: PathLike | None, sources: Mapping[str, Path]) -> dict[str, Path]:
+    if labels is None:
+        return {}
+    return (Path(labels).is_dir() and masks_in(Path(labels), known=sources)) or find_masks(labels)
+
+
+def _claim(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / STATE_FILE).exists() and any(folder.glob("[!.]*")):
+        raise InputError(f"{folder} holds other files. Give a new or empty folder for the project.")
+
+
+def _cluster(project: Project, count: int | None) -> None:
+    from vesselseg.annotation.cluster_picture import draw_clusters
+
+    state, distances = project.state, cohort_of(project).distances
+    clustering = cluster_scans(distances, count)
+    if state.cluster is not None:  # the numbers may change, so the choice follows its scans
+        members = [record.cluster == state.cluster for record in state.cases.values()]
+        state.cluster = int(np.bincount(clustering.numbers[members]).argmax())
+    state.clusters = count
+    for record, number in zip(state.cases.values(), clustering.numbers.tolist(), strict=True):
+        record.cluster = number
+    picture = project.folder / "clusters.png"
+    draw_clusters(picture, list(state.cases), read_quantiles(project), distances, clustering)
+    sizes = ", ".join(map(str, np.bincount(clustering.numbers)[1:]))
+    logger.info("Scans per cluster: %s. See %s.", sizes, picture)
+
+
+def _import_labels(project: Project, given: Mapping[str, Path]) -> dict[str, str]:
+    def take(case: str) -> None:
+        if case not in project.state.cases:
+            raise InputError(f"The label {given[case]} has no scan in the project. Name the two alike.")
+        drawn = read_drawing(given[case], project.grid(case), project.labels)
+        refuse_model_made(given[case], case)
+        record_label(project, case, drawn, given[case].name)
+
+    labelled = given.keys() & set(project.labelled())
+    if labelled:
+        logger.info("These keep the label they have; `accept --file` replaces one: %s.", listed(labelled))
+    outcome = run_cases(take, [case for case in given if case not in labelled], title="labels")
+    project.save()
+    return outcome.failed
+
+
+def _first_batch(project: Project, count: int) -> list[str]:
+    if project.round:
+        return []  # the model makes the drafts by now
+    return cohort_of(project).representatives(project.waiting(), count - len(project.batch()))
