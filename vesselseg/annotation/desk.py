@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vesselseg.annotation.doubt import Place
+from vesselseg.annotation.doubt import Doubt, Place
 from vesselseg.annotation.project import Project
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
@@ -37,7 +37,7 @@ def editor_grid(grid: Grid) -> Grid:
 
 
 def write_desk(
-    folder: Path, case: str, scan: Scan, draft: np.ndarray, labels: Labels, places: Sequence[Place]
+    folder: Path, case: str, scan: Scan, draft: np.ndarray, labels: Labels, doubt: Doubt | None
 ) -> dict[str, str]:
     """Gives the digest of each file to edit. The scan is a copy, so no slip in an editor harms it."""
     grid = editor_grid(scan.grid)
@@ -46,8 +46,8 @@ def write_desk(
     write_segmentation(slicer, draft, grid, labels)
     write_nifti(itk_snap, draft, grid)
     write_text(folder / LABEL_NAMES, _label_descriptions(labels))
-    if places:
-        _write_places(folder, places, scan.grid)
+    if doubt:
+        _write_places(folder, doubt.places, scan.grid)
     return {file.name: content_digest(file) for file in (slicer, itk_snap)}
 
 
@@ -82,7 +82,7 @@ def _label_descriptions(labels: Labels) -> str:
 def _write_places(folder: Path, places: Sequence[Place], grid: Grid) -> None:
     import pandas as pd
 
-    voxels = np.array([place.voxel for place in places])
+    voxels = np.array([place.voxel for place in places], int).reshape(-1, 3)
     table = pd.DataFrame({"place": range(1, len(places) + 1), "question": [one.question for one in places]})
     table[["r_mm", "a_mm", "s_mm"]] = grid.to_patient(voxels).round(6)
     table[["i", "j", "k"]] = voxels

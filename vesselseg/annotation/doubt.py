@@ -4,12 +4,13 @@ import numpy as np
 from pydantic import BaseModel
 
 from vesselseg.geometry.grid import Grid
+from vesselseg.inference.postprocessing import CERTAIN
 
-_CERTAIN = 255
 _LEAST_DOUBT = 0.1  # below it, the sheer volume of the background would outweigh the vessels
-_WALL_WEIGHT = 0.1  # a wall that is one voxel off matters less than a missed or a false vessel
+_WALL_WEIGHT = 0.05  # a wall that is one voxel off matters less than a missed or a false vessel
 _CELL_VOXELS = 8
 _PLACES = 20
+_MOST_VOXELS = 2**21  # a poor model doubts half the scan, and a sample of that says as much
 
 
 class Place(BaseModel):
@@ -27,8 +28,10 @@ def find_doubt(mask: np.ndarray, probabilities: np.ndarray, threshold: float, gr
     """`probabilities` are bytes, with a last axis if there are several classes. `threshold` is even odds."""
     per_class = probabilities.reshape(*mask.shape, -1)
     vessel = per_class[..., 0] if per_class.shape[3] == 1 else per_class.sum(axis=3, dtype=np.uint16)
-    chances = _recentred(np.arange(_CERTAIN + 1) / _CERTAIN, threshold)
-    points = np.argwhere((vessel >= np.searchsorted(chances, _LEAST_DOUBT)) | (mask != 0))
+    chances = _recentred(np.arange(CERTAIN + 1) / CERTAIN, threshold)
+    possible = np.flatnonzero((vessel >= int(np.searchsorted(chances, _LEAST_DOUBT))) | (mask != 0))
+    stride = 1 + len(possible) // _MOST_VOXELS
+    points = np.column_stack(np.unravel_index(possible[::stride], mask.shape))
     at = tuple(points.T)
     marked, chance = mask[at] != 0, chances.take(vessel[at], mode="clip")
     right_class = per_class[at].max(axis=1) / np.maximum(vessel[at], 1)
@@ -42,7 +45,7 @@ def find_doubt(mask: np.ndarray, probabilities: np.ndarray, threshold: float, gr
     for step in steps:
         beside = tuple(np.clip(points + step, 0, np.array(mask.shape) - 1).T)
         on_wall |= (mask[beside] != 0) & (vessel[beside] >= sure)
-    weights = doubt * np.where(on_wall & (right_class > 1 - _LEAST_DOUBT), _WALL_WEIGHT, 1)
+    weights = stride * doubt * np.where(on_wall & (right_class > 1 - _LEAST_DOUBT), _WALL_WEIGHT, 1)
     kept = weights > 0
     return Doubt(uncertainty=uncertainty, places=_places(points[kept], weights[kept], marked[kept], grid))
 
@@ -59,7 +62,8 @@ def _places(points: np.ndarray, weights: np.ndarray, marked: np.ndarray, grid: G
     cells = np.ravel_multi_index(
         tuple(positions.astype(int).T), (np.multiply(grid.shape, grid.spacing) / side).astype(int) + 1
     )
-    left, places = weights.copy(), []
+    left = weights.copy()
+    places: list[Place] = []
     while left.any() and len(places) < _PLACES:
         inside = np.flatnonzero((cells == np.bincount(cells, left).argmax()) & (left > 0))
         offsets = positions[inside] - np.average(positions[inside], axis=0, weights=left[inside])

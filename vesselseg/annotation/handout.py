@@ -43,9 +43,7 @@ def hand_out(project: Project, cases: Sequence[str], drafter: Drafter) -> Outcom
             round=project.round,
             origin="model" if doubt else "filter",
             uncertainty=doubt.uncertainty if doubt else None,
-            seen=write_desk(
-                unfinished / case, case, scan, draft, project.labels, doubt.places if doubt else []
-            ),
+            seen=write_desk(unfinished / case, case, scan, draft, project.labels, doubt),
         )
 
     built = run_cases(build, cases, title="drafting")

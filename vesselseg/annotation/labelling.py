@@ -49,7 +49,7 @@ def record_label(
     if (region := project.region(case)) is not None:
         if outside := np.count_nonzero((label != 0) & (label != ignore) & ~region):
             logger.warning("%s: %d vessel voxels lie outside its mask, and are ignored.", case, outside)
-        label[~region], wanted = ignore, np.count_nonzero(region)
+        label[~region], wanted = ignore, int(np.count_nonzero(region))
     counted = label != ignore
     if not counted.any():
         raise InputError("All of it would be ignored. Check the region, and the segment named ignore.")
