@@ -1,8 +1,10 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import onnxruntime
 import pytest
@@ -94,6 +96,25 @@ def test_onnxruntime_gives_the_same_probabilities(tmp_path, name, settings, shap
     run = write_fold(tmp_path, 0, name, settings)
     file = export_onnx(str(run), str(tmp_path / "model.onnx"))
     assert assert_same_probabilities(run, file, shapes)["tiling"]["fixed_size"] == fixed_size
+
+
+def test_the_example_in_the_docs_gives_the_mask_of_predict(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = write_fold(
+        tmp_path,
+        0,
+        "vnet",
+        VNET | {"levels": LEVELS[:1], "encoder": [1], "decoder": []},
+        threshold=15.5 / 255,
+    )
+    export_onnx(run, "vessels.onnx")
+    voxels = np.random.default_rng(0).normal(100, 20, (21, 18, 9)).astype(np.float32)
+    nibabel.Nifti1Image(voxels, np.eye(4)).to_filename("scan.nii.gz")
+    page = (Path(__file__).parents[1] / "docs" / "export.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    expected = load_model(run, precision="fp32").predict("scan.nii.gz").mask
+    assert 0.1 < expected.mean() < 0.9
+    assert (nibabel.load("mask.nii.gz").get_fdata() == expected).mean() > 0.995
 
 
 def test_the_model_cannot_be_the_output(tmp_path):

@@ -2,6 +2,7 @@ import json
 import os
 import pickle
 import zipfile
+from dataclasses import replace
 from itertools import product
 
 import nibabel
@@ -53,6 +54,17 @@ def test_networks_give_the_reference_logits(tmp_path, residual, old):
     scans = torch.randn(2, 1, *PATCH, generator=torch.Generator().manual_seed(0))
     expected = reference(scans)
     torch.testing.assert_close(network(scans), expected[:, 1:] - expected[:, :1], atol=1e-3, rtol=0)
+
+
+def test_16_bits_leave_the_input_exact_and_the_logits_close(tmp_path):
+    write_folder(tmp_path)
+    exact = load_model(tmp_path, device="cpu", mirror=False, precision="fp32").predictor
+    volume = np.random.default_rng(0).normal(size=(1, *PATCH)).astype(np.float32)
+    fast, seen = replace(exact, dtype=torch.bfloat16), []
+    expected = next(exact.logits(volume))
+    exact.networks[0].register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+    assert (next(fast.logits(volume)) - expected).std() < 0.02 * expected.std()
+    np.testing.assert_array_equal(seen[0][0], volume)
 
 
 def test_instance_norm_and_its_gradient_equal_torchs():

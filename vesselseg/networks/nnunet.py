@@ -34,7 +34,14 @@ def own_name(stored: str) -> str | None:
     return stored
 
 
+def _in_float32(layer: nn.Module, features: Tensor) -> Tensor:
+    with torch.autocast(features.device.type, enabled=False):
+        return layer(features.float())
+
+
 class _Unit(nn.Module):
+    is_first = is_last = False
+
     def __init__(
         self, before: int, after: int, kernel: Sequence[int], stride: Sequence[int], slope: float | None
     ) -> None:
@@ -44,7 +51,8 @@ class _Unit(nn.Module):
         self.norm, self.slope = InstanceNorm(after, affine=True), slope
 
     def forward(self, features: Tensor) -> Tensor:
-        features = self.norm(self.conv(features))
+        features = _in_float32(self.conv, features) if self.is_first else self.conv(features)
+        features = self.norm(features.float() if self.is_last else features)
         return features if self.slope is None else F.leaky_relu_(features, self.slope)
 
 
@@ -108,8 +116,11 @@ class NnUNet(Network):
             self.ups.append(nn.ConvTranspose3d(below["width"], level["width"], (z, y, x), (z, y, x)))
             self.decoder.append(stage(_Unit, 2 * level["width"], level, _UNSTRIDED, count))
             self.heads.append(nn.Conv3d(level["width"], classes, 1))  # all but the last serve training
+        # Most of the error of 16 bits would arise at the two ends, so those stay in float32.
+        units = [module for module in self.modules() if isinstance(module, _Unit)]
+        units[0].is_first = units[-1].is_last = True
         self.multiple = total_stride(levels)
-        self.values_per_voxel = 6 * top["width"] + 4 * classes
+        self.values_per_voxel = 8 * top["width"] + 4 * classes
 
     def take_weights(self, weights: Mapping[str, Tensor]) -> None:
         """Adopt nnU-Net's tensors, keyed by `own_name`. Its heads also have a row for the background."""
@@ -128,4 +139,4 @@ class NnUNet(Network):
         skips.pop()
         for up, stage in zip(self.ups, self.decoder, strict=True):
             features = stage(torch.cat([up(features), skips.pop()], dim=1))
-        return self.heads[-1](features)
+        return _in_float32(self.heads[-1], features)
