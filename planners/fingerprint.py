@@ -35,15 +35,21 @@ class Intensities(Record):
     surroundings: Distribution | None = None  # within 16 voxels of a vessel
 
 
+class Source(Record):
+    """Keys of a case's files. The stamp is quick to check; the content outlasts a copy."""
+
+    stamp: str
+    content: str
+
+
 class CaseFingerprint(Record):
-    stamp: str  # of the files, to tell when this is out of date
-    content: int  # of the voxels, to find one scan under two names
+    source: Source
+    voxels_checksum: int  # to find one scan under two names
     shape: tuple[int, ...]
     spacing_mm: tuple[float, ...]
     intensities: list[Intensities]  # one per channel
     vessel_share: float | None = None  # of the annotated voxels; None without a label
     radius_mm: Distribution | None = None  # along the centreline
-    label_content: int | None = None
 
 
 class Fingerprint(BaseModel):
@@ -83,16 +89,20 @@ def even_sample(scan: Scan, count: int) -> np.ndarray:
 
 
 def fingerprint_case(
-    channels: Sequence[Scan], label_map: Scan | None, *, ignore: int | None, ct: Sequence[bool], stamp: str
+    channels: Sequence[Scan],
+    label_map: Scan | None,
+    *,
+    ignore: int | None,
+    ct: Sequence[bool],
+    source: Source,
 ) -> CaseFingerprint:
     layout = nearest_layout(channels[0].grid.affine)
     volumes = [layout.apply(channel.voxels) for channel in channels]
     spacing = layout.reorder(channels[0].grid.spacing)
     samples = [{"scan": even_sample(channel, _SAMPLES)} for channel in channels]
-    share = radii = label_content = None
+    share = radii = None
     if label_map is not None:
         classes = np.ascontiguousarray(layout.apply(label_map.voxels))
-        label_content = crc32(classes)
         vessels, annotated = classes > 0, classes.size
         if ignore is not None:
             vessels &= classes != ignore
@@ -104,8 +114,8 @@ def fingerprint_case(
                 for sample, volume in zip(samples, volumes, strict=True):
                     sample[name] = volume[points]
     return CaseFingerprint(
-        stamp=stamp,
-        content=crc32(samples[0]["scan"].astype(np.float32).tobytes()),
+        source=source,
+        voxels_checksum=crc32(samples[0]["scan"].astype(np.float32).tobytes()),
         shape=volumes[0].shape,
         spacing_mm=spacing,
         intensities=[
@@ -119,7 +129,6 @@ def fingerprint_case(
         ],
         vessel_share=share,
         radius_mm=radii,
-        label_content=label_content,
     )
 
 

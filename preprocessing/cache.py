@@ -43,7 +43,7 @@ def entry_key(case: CaseFingerprint, plan: Plan) -> str:
     """Changes with the case's files, and with those parts of the plan that shape its entry."""
     settings = plan.preprocessing
     shape = target_shape(case.shape, case.spacing_mm, settings)
-    return digest(_VERSION, case.stamp, shape, [one.model_dump() for one in settings.normalization])
+    return digest(_VERSION, case.source.content, shape, [one.model_dump() for one in settings.normalization])
 
 
 def write_entry(

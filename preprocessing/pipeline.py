@@ -17,8 +17,8 @@ from vesselseg.io.json_files import read_json
 from vesselseg.io.labels import read_labels
 from vesselseg.io.scans import Scan, read_channels
 from vesselseg.io.splits import Splits
-from vesselseg.io.stamps import digest, file_stamp
-from vesselseg.planners.fingerprint import CaseFingerprint, Fingerprint, fingerprint_case
+from vesselseg.io.stamps import content_digest, digest, file_stamp
+from vesselseg.planners.fingerprint import CaseFingerprint, Fingerprint, Source, fingerprint_case
 from vesselseg.planners.plan import Plan, Workspace
 from vesselseg.planners.stored import checked_splits, settle_plan, settle_splits
 from vesselseg.plugins import PLANNERS
@@ -69,11 +69,15 @@ def plan_and_preprocess(
     return Planned(plan, workspace.folder, splits, labelled, unlabelled)
 
 
-def case_stamp(dataset: Dataset, name: str) -> str:
+def case_source(dataset: Dataset, name: str, known: CaseFingerprint | None) -> Source:
     """Changes with a case's files, and with how the dataset says to read them."""
     case = dataset.cases[name]
     files = [*case.images, case.label] if case.label else case.images
-    return digest(file_stamp(files), dataset.labels.names, dataset.channels)
+    reading = dataset.labels.names, dataset.channels
+    stamp = digest(file_stamp(files), reading)
+    if known and known.source.stamp == stamp:
+        return known.source
+    return Source(stamp=stamp, content=digest(content_digest(*files), reading))
 
 
 def _read(case: Case, dataset: Dataset) -> tuple[list[Scan], Scan | None]:
@@ -102,11 +106,11 @@ def _fingerprint(dataset: Dataset, workspace: Workspace, workers: int | None) ->
     ct = [is_ct(name) for name in dataset.channels]
 
     def measure(name: str) -> CaseFingerprint:
-        stamp = case_stamp(dataset, name)
-        if name in known and known[name].stamp == stamp:
-            return known[name]
+        source = case_source(dataset, name, known.get(name))
+        if name in known and known[name].source.content == source.content:
+            return known[name].model_copy(update={"source": source})
         return fingerprint_case(
-            *_read(dataset.cases[name], dataset), ignore=dataset.labels.ignore, ct=ct, stamp=stamp
+            *_read(dataset.cases[name], dataset), ignore=dataset.labels.ignore, ct=ct, source=source
         )
 
     outcome = cluster.gather_outcomes(

@@ -53,6 +53,16 @@ def test_only_what_changed_is_redone(project):
     assert (project.folder / "splits_final.json").read_text() == splits
 
 
+def test_a_copy_of_dataset_and_cache_needs_no_new_cache(project, tmp_path):
+    copy = type(project)(
+        shutil.copytree(project.dataset, tmp_path / "copy" / project.dataset.name), project.workdir
+    )
+    before = written_at(project)
+    copy.train("all", steps=1, settings={"calibrate": False})
+    copy.plan()
+    assert written_at(project) == before
+
+
 def test_a_damaged_entry_is_written_again(project):
     path = project.folder / "cache" / "mra_000.npz"
     content = path.read_bytes()

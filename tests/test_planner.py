@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from vesselseg.io.labels import Labels
 from vesselseg.io.scans import as_scan
-from vesselseg.planners.fingerprint import Fingerprint, fingerprint_case
+from vesselseg.planners.fingerprint import Fingerprint, Source, fingerprint_case
 from vesselseg.planners.planner import VesselPlanner
 from vesselseg.planners.topology import plan_levels, plan_patch
 
@@ -16,7 +16,9 @@ def tube_case(spacing, radius_mm, shape=(48, 48, 48), tissue=40, vessel=350):
     inside, affine = x**2 + y**2 <= radius_mm**2, np.diag([*spacing, 1])
     image = np.where(inside, vessel, tissue).astype(np.int16)
     label = as_scan(inside.astype(np.uint8), affine)
-    return fingerprint_case([as_scan(image, affine)], label, ignore=None, ct=[False], stamp="")
+    return fingerprint_case(
+        [as_scan(image, affine)], label, ignore=None, ct=[False], source=Source(stamp="", content="")
+    )
 
 
 def plan_of(*cases, channel="MRA", names=("vessel",)):

@@ -1,6 +1,6 @@
 """What a training method is: a small class with a few hooks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import isclose, sqrt
 from typing import Any, ClassVar
 
@@ -86,6 +86,9 @@ class Trainer(nn.Module):
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
         return make_optimizers(self.network, self.settings)
+
+    def prime(self, batches: Iterator[dict[str, Tensor]]) -> None:
+        """Set the first weights from some training batches. Not called when fine-tuning."""
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
         """Take over the weights of a model, for fine-tuning."""

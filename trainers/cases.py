@@ -61,9 +61,9 @@ def assign_roles(
         raise InputError("None of this fold's training labels marks a vessel. Choose another fold.")
 
     # A validation scan stays out of the pool under any name.
-    held_out = {cases[name].content for name in validation}
+    held_out = {cases[name].voxels_checksum for name in validation}
     pool = shuffled[count:] + [name for name, case in cases.items() if case.vessel_share is None]
-    unlabelled = sorted(name for name in pool if cases[name].content not in held_out)
+    unlabelled = sorted(name for name in pool if cases[name].voxels_checksum not in held_out)
 
     chosen = with_vessels[:_CALIBRATION_CASES] if settings.calibrate else []
     if len(with_vessels) >= _ENOUGH_FOR_WHOLE_CASES:

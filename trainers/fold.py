@@ -22,6 +22,7 @@ from vesselseg.io.model_paths import MODEL_FILE
 from vesselseg.io.stamps import content_digest, digest
 from vesselseg.planners.plan import Task
 from vesselseg.trainers.base import Trainer
+from vesselseg.trainers.batches import batches
 from vesselseg.trainers.calibration import calibrate, predict_reference
 from vesselseg.trainers.cases import Roles
 from vesselseg.trainers.checkpoint import CHECKPOINT_FILE, read_checkpoint, refuse_other_run
@@ -77,7 +78,7 @@ class FoldJob:
         return self.settings.model_dump(mode="json", exclude={"compile"}) | {
             "trainer": self.trainer_type.__name__,
             "plan": digest(self.data.plan.model_dump(exclude={"reasons", "checksum"})),
-            "cases": digest([(name, cases[name].content, cases[name].label_content) for name in used]),
+            "cases": digest([(name, cases[name].source.content) for name in used]),
             "init": self.init and content_digest(self.init),
         }
 
@@ -90,7 +91,9 @@ class FoldJob:
             raise InputError(
                 f"patch_size is {self.settings.patch_size}, but must be a multiple of {multiple}."
             )
-        if self.init is not None:
+        if self.init is None:
+            trainer.prime(batches(trainer, self.data.store, self.roles, torch.device("cpu"), 0))
+        else:
             trainer.start_from(_fitting_weights(self.init, trainer))
         return trainer
 

@@ -1,24 +1,49 @@
 """HessNet's recipe."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any, Literal
 
 import torch
 from batchgenerators.transforms.abstract_transforms import AbstractTransform
-from pydantic import PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from vesselseg.inference.model_file import NetworkSpec
+from vesselseg.networks.hessnet import BLOCKS
 from vesselseg.planners.plan import Plan
+from vesselseg.preprocessing.targets import IGNORED
 from vesselseg.trainers.base import Trainer
 from vesselseg.trainers.losses import Comparison, exponential_logarithmic_loss
-from vesselseg.trainers.settings import Settings, Share
+from vesselseg.trainers.settings import Schedule, Settings, Share
 from vesselseg.trainers.transforms import Gamma
 
 _PATCH_EDGE = 32  # the network sees 13 voxels across, so more and smaller patches teach it more
+_PRIMING_BATCHES = 8
+_MAP_WEIGHT = 2.0
+_HEAD_RATE = 0.25
+
+
+def logistic_fit(values: Tensor, truth: Tensor) -> tuple[Tensor, float]:
+    """Slopes and offset of the logistic regression of `truth` (N,) on `values` (N, channels)."""
+    features = torch.nn.functional.pad(values.double(), [0, 1], value=1)
+    weights = features.new_zeros(features.shape[1])
+    ridge = (1e-6 * len(features) + 1e-3) * torch.eye(len(weights))  # keeps a perfect split finite
+    for _ in range(20):
+        chances = (features @ weights).sigmoid()
+        curvature = (features.T * (chances * (1 - chances))) @ features + ridge
+        step = torch.linalg.solve(
+            curvature, features.T @ (chances - truth.double()) + ridge.double() @ weights
+        )
+        weights -= step / max(step.norm() / 3, 1)
+    return weights[:-1].float(), float(weights[-1])
 
 
 class HessNetSettings(Settings):
+    optimizer: Literal["adamw"] = "adamw"
+    learning_rate: PositiveFloat = 0.02
+    schedule: Schedule = "restarts"
+    elastic_mm: NonNegativeFloat = 7.5
     voxel_weight: Share = 0.25
     vessel_weight: PositiveFloat = 3.0
     false_positive_weight: Share = 0.25
@@ -35,14 +60,30 @@ class HessNetTrainer(Trainer):
         return {
             "patch_size": [min(edge, _PATCH_EDGE) for edge in plan.patch_size],
             "batch_size": 16 if device.type == "cuda" else 4,
-            "optimizer": "adamw",
-            "learning_rate": 0.02,
-            "schedule": "restarts",
-            "elastic_mm": 7.5,
         }
 
     def describe_network(self) -> NetworkSpec:
         return NetworkSpec(name="hessnet")
+
+    @torch.no_grad()
+    def prime(self, batches: Iterator[dict[str, Tensor]]) -> None:
+        """Start as the best soft threshold. The head would need thousands of steps to grow that steep."""
+        drawn = list(islice(batches, _PRIMING_BATCHES))
+        data, codes = (torch.cat([batch[key] for batch in drawn]) for key in ("data", "seg"))
+        counted = codes[:, 0] != IGNORED
+        slopes, offset = logistic_fit(data.movedim(1, -1)[counted], (codes[:, 0] > 0)[counted])
+        head, channels = self.network.get_submodule("head"), len(slopes)
+        weight, bias = head.get_parameter("weight"), head.get_parameter("bias")
+        weight.mul_(0.1)
+        weight[:, :channels, 2, 2, 2], weight[:, channels:, 2, 2, 2] = slopes, _MAP_WEIGHT
+        bias.fill_(offset - _MAP_WEIGHT * BLOCKS / 2)  # the blocks' maps start near a half
+
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        """The head's many weights on raw intensities move together, so they take smaller steps."""
+        weights, rate = dict(self.network.named_parameters()), self.settings.learning_rate
+        head = {"params": [weights.pop("head.weight")], "lr": rate * _HEAD_RATE}
+        groups: list[dict[str, Any]] = [{"params": list(weights.values())}, head]
+        return [torch.optim.AdamW(groups, rate, weight_decay=self.settings.weight_decay, fused=True)]
 
     def transforms(self) -> list[AbstractTransform]:
         return [*self.mirroring(), Gamma(0.07 * self.settings.intensity_augmentation, 0.5)]

@@ -30,7 +30,8 @@ from vesselseg.trainers.optimizers import SCHEDULES
 logger = logging.getLogger(__name__)
 
 _STEPS_PER_ROW = 20
-_CHECKPOINT_SECONDS = 30
+CHECKPOINT_SECONDS = 30
+CHECKPOINT_COST = 50  # slow saves come more rarely: training gets this many times as long as they take
 _COMPILE_REPAYS_AFTER_SECONDS = 600  # of work left: compiling takes about 100 s, and may halve a step
 _COMPILE_DECIDED_AT_STEP = 100
 
@@ -75,7 +76,7 @@ class Loop:
         module = self._distributed(self.trainer.train())
         stream = batches(self.trainer, store, roles, self.device, self.step)
         first_step, began = self.step, time.monotonic() - self.seconds
-        next_save = self.seconds + _CHECKPOINT_SECONDS
+        next_save = self.seconds + CHECKPOINT_SECONDS
         bar = progress_bar(total=1, initial=self.spent, bar_format="{l_bar}{bar}| {remaining} left{postfix}")
         with bar, _deferred_signals() as signalled:
             while self.spent < 1:
@@ -92,7 +93,7 @@ class Loop:
                     self._log_row(bar)
                 self._show(bar, before)
                 if saving:
-                    next_save = self.seconds + max(_CHECKPOINT_SECONDS, 50 * self._save())
+                    next_save = self.seconds + max(CHECKPOINT_SECONDS, CHECKPOINT_COST * self._save())
                 if stop:
                     logger.info("Saved a checkpoint at step %d.", self.step)
                     raise KeyboardInterrupt

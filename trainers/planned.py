@@ -12,7 +12,7 @@ from vesselseg.planners.fingerprint import Fingerprint
 from vesselseg.planners.plan import Plan, Workspace
 from vesselseg.planners.stored import checked_splits
 from vesselseg.preprocessing.cache import current_info, entry_key
-from vesselseg.preprocessing.pipeline import case_stamp
+from vesselseg.preprocessing.pipeline import case_source
 from vesselseg.trainers.cases import CaseStore
 
 
@@ -49,7 +49,8 @@ def open_planned(dataset: PathLike | int, workdir: PathLike) -> PlannedDataset:
     changed = (raw.cases.keys() ^ keys.keys()) or {
         name
         for name, case in fingerprint.cases.items()
-        if case.stamp != case_stamp(raw, name) or not current_info(workspace.cached(name), keys[name])
+        if case.source.content != case_source(raw, name, case).content
+        or not current_info(workspace.cached(name), keys[name])
     }
     if changed or (plan.channels, plan.labels) != (raw.channels, raw.labels):
         what = f"for {listed(changed)}" if changed else "in its channels or labels"

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from vesselseg.planners.plan import Record, Size
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Schedule = Literal["trapezoid", "polynomial", "restarts"]
 
 
 class Settings(Record):
@@ -23,7 +24,7 @@ class Settings(Record):
     optimizer: Literal["muon", "adamw"] = "muon"
     learning_rate: PositiveFloat = 4e-3
     weight_decay: NonNegativeFloat = 0.01
-    schedule: Literal["trapezoid", "polynomial", "restarts"] = "trapezoid"
+    schedule: Schedule = "trapezoid"
 
     dice_weight: NonNegativeFloat = 1.0
     cross_entropy_weight: NonNegativeFloat = 1.0

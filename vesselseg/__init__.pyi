@@ -15,3 +15,4 @@ from .trainers.comparison import compare_runs as compare_runs
 from .trainers.training import train as train
 
 __version__: str
+from .analysis.measures import measure_mask as measure_mask

@@ -62,7 +62,7 @@ def evaluate(
     if tolerance_mm is not None and not 0 <= tolerance_mm < math.inf:
         raise InputError(f"The tolerance is a distance of 0 mm or more, not {tolerance_mm}.")
     truths, guesses = _paired(references, predictions, skip_missing)
-    declared = _find_labels(labels, next(iter(truths.values())))
+    declared = find_labels(labels, next(iter(truths.values())))
     regions = Regions(masks)
     parameters = None if model is None else count_parameters(model)
     files = [] if output is None else _output_files(Path(output))
@@ -141,7 +141,7 @@ def _some(cases: dict[str, Path]) -> str:
     return printable(", ".join(list(cases)[:5]) + (f" and {len(cases) - 5} more" if len(cases) > 5 else ""))
 
 
-def _find_labels(labels: Labels | PathLike | None, reference: Path) -> Labels | None:
+def find_labels(labels: Labels | PathLike | None, reference: Path) -> Labels | None:
     if labels is None:
         labels = Path(os.path.normpath(reference.absolute())).parent.parent / "dataset.json"
         if not labels.is_file():

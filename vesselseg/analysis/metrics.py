@@ -26,12 +26,10 @@ METRICS = (
 )
 COUNTS = ("TP", "FP", "FN", "TN", "n_pred", "n_ref", "pieces_pred", "pieces_ref")
 
-_MICROSCOPY_MM = 0.05  # no clinical scan has voxels this fine
-
 
 def default_tolerance(grid: Grid) -> float:
     """The NSD's tolerance: 1 mm. In microscopy, which that would span, it is the voxel's longest edge."""
-    return max(grid.spacing) if min(grid.spacing) < _MICROSCOPY_MM else 1.0
+    return max(grid.spacing) if grid.is_microscopic else 1.0
 
 
 def score_pair(

@@ -91,7 +91,7 @@ def draft(
     """Draft a file or a folder of scans into `output/<case>.nii.gz`. Gives each case's mask file.
 
     `masks` and `brain_mask` are those of `Regions`, and the other options those of `draft_scan`.
-    `save_vesselness` also writes `output/vesselness/<case>.nii.gz`. `overwrite` redoes masks that are current.
+    `save_vesselness` also writes `output/vesselness/<case>.nii.gz`. `overwrite` redoes current masks.
     """
     _check_options(method, scales)
     regions, cases = Regions(masks, brain_mask), find_scans(Path(scans))

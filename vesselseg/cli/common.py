@@ -22,6 +22,16 @@ def add_model(parser: ArgumentParser) -> None:
     parser.add_argument("-f", "--folds", nargs="+", metavar="FOLD", help="default: the run's finished folds")
 
 
+def add_dataset_json(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--dataset-json",
+        "-djfile",
+        type=Path,
+        metavar="FILE",
+        help="names the classes and the ignore label (default: the one beside the references' folder)",
+    )
+
+
 def add_overwrite(parser: ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="also redo masks that are up to date")
 

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vesselseg.cli.common import finish
+from vesselseg.cli.common import add_dataset_json, finish
 
 if TYPE_CHECKING:
     from vesselseg.analysis.summary import Evaluation
@@ -20,13 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FOLDER", help="write summary.json and metrics.csv here"
     )
-    parser.add_argument(
-        "--dataset-json",
-        "-djfile",
-        type=Path,
-        metavar="FILE",
-        help="names the classes and the ignore label (default: the one beside the references' folder)",
-    )
+    add_dataset_json(parser)
     parser.add_argument(
         "--mask",
         type=Path,

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from vesselseg.cli.common import finish
+from vesselseg.cli.common import add_dataset_json, finish
 
 _SUSPECTS_SHOWN = 5
 
@@ -14,13 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-p", "--predictions", type=Path, required=True, help="their masks: a file or a folder")
     add("-r", "--references", type=Path, help="true labels, to show scores, misses and false finds")
     add("-o", "--output", type=Path, required=True, metavar="FILE.html", help="the report")
-    add(
-        "--dataset-json",
-        "-djfile",
-        type=Path,
-        metavar="FILE",
-        help="names the classes and the ignore label (default: the one beside the references' folder)",
-    )
+    add_dataset_json(parser)
     add(
         "--view",
         nargs="*",

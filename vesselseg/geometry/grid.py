@@ -29,6 +29,11 @@ class Grid:
         """In mm³, also on a sheared grid."""
         return abs(float(np.linalg.det(self.affine[:3, :3])))
 
+    @property
+    def is_microscopic(self) -> bool:
+        """Whether the voxels are finer than those of any clinical scan."""
+        return min(self.spacing) < 0.05
+
     def to_patient(self, indices: np.ndarray) -> np.ndarray:
         """Patient coordinates (N, 3) of array indices (N, 3), which may be fractional."""
         return indices @ self.affine[:3, :3].T + self.affine[:3, 3]

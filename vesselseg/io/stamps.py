@@ -18,9 +18,13 @@ def digest(*values: object) -> str:
 
 def file_stamp(paths: Iterable[Path]) -> str:
     """A key that changes when one of these files is saved again, or a file that is read with it."""
-    found = [(file.name, file.stat()) for path in paths for file in _files_behind(path) if file.is_file()]
+    found = [(file.name, file.stat()) for file in _files_of(paths)]
     # Archives hand out equal modification times, so the time of the last change of status counts too.
     return digest([(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in found])
+
+
+def _files_of(paths: Iterable[Path]) -> list[Path]:
+    return [file for path in paths for file in _files_behind(path) if file.is_file()]
 
 
 def _files_behind(path: Path) -> list[Path]:
@@ -32,5 +36,10 @@ def _files_behind(path: Path) -> list[Path]:
     return list(getattr(path, "files", [path]))
 
 
-def content_digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def content_digest(*paths: Path) -> str:
+    """A key of the bytes of these files, and of the files that are read with them."""
+    checksums = []
+    for file in _files_of(paths):
+        with file.open("rb") as stream:
+            checksums.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    return digest(checksums)

@@ -39,7 +39,7 @@ def pieces(voxels: np.ndarray) -> Iterator[np.ndarray]:
 def finite_voxels(
     voxels: np.ndarray, source: object, *, ours: bool = True
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """`voxels` in their working dtype, with the lowest finite value for NaN and infinity, and where those were.
+    """`voxels` in their working dtype, with the lowest finite value for NaN and infinity, and their places.
 
     An array that is not `ours` is never changed.
     """

@@ -79,7 +79,7 @@ def pack_volume(scene: Scene, budget: float, *, with_scan: bool) -> dict[str, An
         "header": base64(_header(scene, low, factors, shape)),
         "shape": shape.tolist(),
         "coarsened": factors[::-1].tolist(),
-        "sided": not scene.is_microscopy,
+        "sided": not scene.grid.is_microscopic,
         "marks": marks,
         "overlays": [{"name": overlay.name, "legend": overlay.legend} for overlay in scene.overlays],
         "window": window,
@@ -161,7 +161,7 @@ def _header(scene: Scene, low: np.ndarray, factors: np.ndarray, shape: np.ndarra
     to_scene = np.diag([*factors, 1.0])
     to_scene[:3, 3] = low + (factors - 1) / 2
     affine = (scene.grid.affine @ to_scene)[:, [2, 1, 0, 3]]
-    if scene.is_microscopy:
+    if scene.grid.is_microscopic:
         affine[:3] *= 1000  # NiiVue's camera expects a volume of some hundred units
     header = Nifti1Header(endianness="<")
     header.set_data_dtype(np.uint8)

@@ -30,7 +30,7 @@ class Card:
     panels: list[PackedPanel]
     legends: dict[str, dict[int, Key]]
     volume: dict[str, Any]
-    is_microscopy: bool
+    is_microscopic: bool
 
 
 class Column(NamedTuple):
@@ -94,7 +94,7 @@ def _asset(name: str) -> str:
 
 
 def _columns(cards: list[Card]) -> list[Column]:
-    unit, scale = ("µm", 1000) if all(card.is_microscopy for card in cards) else ("mm", 1)
+    unit, scale = ("µm", 1000) if all(card.is_microscopic for card in cards) else ("mm", 1)
     scores = [
         Column("Dice", "Dice"),
         Column("clDice", "clDice"),

@@ -59,7 +59,7 @@ def project(scene: Scene, longest: int) -> list[Panel]:
             for number, overlay in enumerate(scene.overlays)
         }
         scan = None if grey is None else _image(grey).resize(shape[::-1], Image.Resampling.LANCZOS)
-        title, sides = (view.plane, "") if scene.is_microscopy else (view.name, view.sides)
+        title, sides = (view.plane, "") if scene.grid.is_microscopic else (view.name, view.sides)
         panels.append(Panel(title, sides, float(extents[across]), float(extents[down]), scan, overlays))
     return panels
 

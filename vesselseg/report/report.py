@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vesselseg.analysis.evaluation import _find_labels as find_labels
+from vesselseg.analysis.evaluation import find_labels
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.errors import InputError, unknown_name
 from vesselseg.geometry.grid import Grid
@@ -109,7 +109,7 @@ class _CardMaker:
             pack_panels(scene, PICTURES_BUDGET / len(self.cases)),
             {overlay.name: overlay.legend for overlay in scene.overlays},
             self._volume(scene, with_scan and scene.scan is not None),
-            scene.is_microscopy,
+            scene.grid.is_microscopic,
         )
 
     def volume_with_scan(self, case: str) -> dict[str, Any]:
@@ -155,7 +155,7 @@ def _warn_of_unpaired(pairing: Pairing, has_references: bool) -> None:
 
 
 def _facts(stored: Grid, scene: Scene) -> list[str]:
-    unit, scale = ("µm", 1000) if scene.is_microscopy else ("mm", 1)
+    unit, scale = ("µm", 1000) if scene.grid.is_microscopic else ("mm", 1)
     facts = [
         " × ".join(map(str, stored.shape)) + " voxels",
         " × ".join(f"{scale * edge:.3g}" for edge in stored.spacing) + f" {unit}",

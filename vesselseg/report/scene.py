@@ -34,7 +34,6 @@ VERDICTS = {
 _CLASS_COLOURS = ("#ff6b5e", "#56b4e9", "#f0e442", "#00b386", "#b48cff", "#ffc2d4")
 _GOLDEN_TURN = 0.381966
 _MOST_CODES = 253  # as many as the viewer can colour
-_FINEST_CLINICAL_MM = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +64,6 @@ class Scene:
     overlays: list[Overlay]  # the mask, and then the errors if there is a reference
     is_ct: bool
     window: Window | None  # the user's own
-
-    @property
-    def is_microscopy(self) -> bool:
-        """Then lengths are shown in microns, and there are no patient's sides."""
-        return min(self.grid.spacing) < _FINEST_CLINICAL_MM
 
     @property
     def tilt(self) -> float:

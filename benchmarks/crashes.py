@@ -1,0 +1,114 @@
+"""Kill each long command at random moments, run it again, and compare with an unbroken run.
+
+python benchmarks/crashes.py [--kills 20] [COMMAND ...]
+
+Each kill hits a run that carries on from the one before; one that ends is checked and started afresh.
+"""
+
+import argparse
+import gzip
+import json
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from pathlib import Path
+
+from safetensors.numpy import load_file
+
+from vesselseg.phantoms.dataset import write_phantom_dataset
+
+# Checkpoints come every 30 s in real use. Here they come often, so that kills also land inside them.
+_EAGER = """
+import sys
+from vesselseg.cli.main import main
+if sys.argv[1] in ("train", "annotate"):
+    from vesselseg.trainers import loop
+    loop.CHECKPOINT_SECONDS, loop.CHECKPOINT_COST = 0.3, 1
+sys.exit(main())
+"""
+_TIMED = ("log.csv", "checkpoint.pt", "progress.png", "fingerprint.json")  # these hold clock times
+
+
+def finishes(words: list[object], seconds: float | None = None) -> bool:
+    try:
+        done = subprocess.run(
+            [sys.executable, "-c", _EAGER, *map(str, words)], capture_output=True, timeout=seconds
+        )
+    except subprocess.TimeoutExpired:  # which has sent SIGKILL
+        return False
+    if done.returncode:
+        sys.exit(f"{words} failed:\n{done.stderr.decode()}")
+    return True
+
+
+def content(path: Path) -> object:
+    """Raises if the file is damaged."""
+    if path.suffix in (".npz", ".pt"):
+        with zipfile.ZipFile(path) as archive:
+            return [archive.read(name) for name in archive.namelist()]
+    if path.suffix == ".safetensors":
+        return {name: weights.tobytes() for name, weights in load_file(path).items()}
+    return {".gz": gzip.decompress, ".json": json.loads}.get(path.suffix, bytes)(path.read_bytes())
+
+
+def results(folder: Path) -> dict[Path, object]:
+    files = [path for path in folder.rglob("[!.]*") if path.is_file() and ".made_from" not in path.parts]
+    contents = {path: content(path) for path in files}
+    return {path: value for path, value in contents.items() if path.name not in _TIMED}
+
+
+def survives(words: list[object], output: Path, kills: int) -> bool:
+    began = time.perf_counter()
+    finishes(words)
+    whole, expected = time.perf_counter() - began, results(output)
+    same = True
+    while kills:
+        shutil.rmtree(output)
+        while not finishes(words, random.uniform(0.2, 1) * whole if kills else None):
+            results(output)
+            kills -= 1
+        same &= results(output) == expected
+    return same
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("commands", nargs="*")
+    parser.add_argument("--kills", type=int, default=20)
+    arguments = parser.parse_args()
+    random.seed(0)
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        data = write_phantom_dataset(root / "data", kind="mra", labelled=12, shape=(96, 96, 64))
+        scans, labels, work, run = data / "imagesTr", data / "labelsTr", root / "work", root / "work/data/run"
+        small = ["--steps", 250, "--set", "patch_size=24,24,24", "batch_size=2"]
+        out = {name: root / name for name in ("predict", "evaluate", "draft", "measure", "report")}
+        out |= {"plan-and-preprocess": work, "train": run}
+        commands = {
+            "plan-and-preprocess": ["-d", data, "--workdir", work],
+            "train": [data, 0, "--name", "run", "--workdir", work, *small],
+            "predict": ["-i", scans, "-o", out["predict"], "-m", run, "--save-probabilities"],
+            "evaluate": [labels, out["predict"], "-o", out["evaluate"]],
+            "draft": ["-i", scans, "-o", out["draft"]],
+            "measure": ["-i", labels, "-o", out["measure"]],
+            "report": ["-i", scans, "-p", labels, "-o", out["report"] / "report.html"],
+        }
+        for name, words in commands.items():
+            if arguments.commands and name not in arguments.commands:
+                finishes([name, *words])
+                continue
+            same = survives([name, *words], out[name], arguments.kills)
+            print(
+                f"{name}: {arguments.kills} kills, no damaged file, {'the same' if same else 'OTHER'} results",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
