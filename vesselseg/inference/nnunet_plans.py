@@ -21,7 +21,8 @@ _MOST_VALUES = 2**31  # one map of each level for one patch; twice what the larg
 Count = Annotated[int, Field(ge=1, le=32)]
 Width = Annotated[int, Field(ge=1, le=4096)]
 Step = Annotated[float, Field(ge=1e-9, le=1e9)]
-_KernelEdge, _StrideEdge = Literal[1, 3, 5, 7], Literal[1, 2, 3, 4]
+_KernelEdge = Literal[1, 3, 5, 7]
+_StrideEdge = Literal[1, 2, 3, 4]
 _last_name = BeforeValidator(lambda name: name.rpartition(".")[2] if isinstance(name, str) else name)
 _per_axis = BeforeValidator(lambda value: [value] * 3 if isinstance(value, int) else value)
 _ENCODER_KEYS = ("n_conv_per_stage", "n_blocks_per_stage")
@@ -57,7 +58,7 @@ class _Keywords(BaseModel, extra="forbid"):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        lists = (self.features_per_stage, self.kernel_sizes, self.strides, self.encoder)
+        lists: list[list[Any]] = [self.features_per_stage, self.kernel_sizes, self.strides, self.encoder]
         if {*map(len, lists), len(self.n_conv_per_stage_decoder) + 1} != {self.n_stages}:
             raise ValueError(f"Its lists do not describe {self.n_stages} stages")
         if self.strides[0] != (1, 1, 1):
