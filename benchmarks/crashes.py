@@ -105,7 +105,7 @@ def main() -> None:
                 continue
             same = survives([name, *words], out[name], arguments.kills)
             print(
-                f"{name}: {arguments.kills} kills, no damaged file, {'the same' if same else 'OTHER'} results",
+                f"{name}: {arguments.kills} kills, no damage, {'the same' if same else 'OTHER'} results",
                 flush=True,
             )
 

@@ -42,7 +42,8 @@ def plugin(tmp_path, monkeypatch):
     (info := tmp_path / "focal-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: focal\nVersion: 1.0\n")
     (info / "entry_points.txt").write_text(
-        "[vesselseg.trainers]\nFocalTrainer = focal:FocalTrainer\n[vesselseg.planners]\nThrifty = focal:Thrifty\n"
+        "[vesselseg.trainers]\nFocalTrainer = focal:FocalTrainer\n"
+        "[vesselseg.planners]\nThrifty = focal:Thrifty\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
 

@@ -126,4 +126,4 @@ def test_the_model_cannot_be_the_output(tmp_path):
 def test_without_the_extra_it_says_how_to_install_it(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert main(["export", "-m", tmp_path, "-o", tmp_path / "model.onnx"]) == 2
-    assert 'pip install "vesselseg[onnx]"' in capsys.readouterr().err
+    assert "pip install onnx onnxscript" in capsys.readouterr().err

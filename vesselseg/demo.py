@@ -34,7 +34,7 @@ def _announce(*words: object) -> None:
 
 
 def run_demo(folder: PathLike = "vesselseg_demo", *, steps: int = 600, device: str = "auto") -> Demo:
-    """Make phantoms in `folder`; plan, train, predict, evaluate and report. Each step is shown as a command."""
+    """Make phantoms in `folder`; plan, train, predict, evaluate and report. Steps are shown as commands."""
     folder = Path(folder)
     dataset, workdir, masks, report = (
         folder / _DATASET,

@@ -53,5 +53,5 @@ def move_to(module: M, device: torch.device) -> M:
     """Also stores 3D kernels with their channels last, the layout of the fast convolutions."""
     for weight in module.to(device).parameters():
         if weight.ndim == 5 and device.type != "mps":
-            weight.data = weight.data.contiguous(memory_format=torch.channels_last_3d)
+            weight.data = weight.data.to(memory_format=torch.channels_last_3d)
     return module

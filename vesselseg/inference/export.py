@@ -43,7 +43,7 @@ def export_onnx(model: PathLike, output: PathLike, folds: Sequence[int | str] | 
     """
     output = Path(output)
     if not (find_spec("onnx") and find_spec("onnxscript")):
-        raise InputError('Export needs onnx and onnxscript. Install them: pip install "vesselseg[onnx]"')
+        raise InputError("Export needs onnx and onnxscript. Install them: pip install onnx onnxscript")
     if output.suffix.lower() != ".onnx" or output.is_dir():
         raise InputError(f"The output must be a file whose name ends in .onnx, not {output}.")
     if is_nnunet_model(Path(model)):

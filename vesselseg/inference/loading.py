@@ -84,24 +84,18 @@ def is_nnunet_model(model: Path) -> bool:
 def _load_nnunet(
     model: Path, folds: Sequence[int | str] | None, device: torch.device, dtype: torch.dtype, *, mirror: bool
 ) -> Model:
-    from vesselseg.inference.nnunet import NnUNetModel, NnUNetPredictor, read_nnunet_folder
+    from vesselseg.inference.nnunet import NnUNetModel, read_nnunet_folder
     from vesselseg.preprocessing.nnunet import prepare_as_nnunet
 
     folder = read_nnunet_folder(model, folds)
-    predictor = NnUNetPredictor(
-        networks=[move_to(network.eval().requires_grad_(False), device) for network in folder.networks],
-        classes=len(folder.labels.foreground),
-        patch_size=folder.patch_size,
-        device=device,
-        dtype=dtype,
-        mirror_axes=folder.mirror_axes if mirror else (),
-        padding="constant",
+    predictor = ready_predictor(
+        folder.networks, len(folder.labels.foreground), folder.patch_size, device, dtype
     )
     return NnUNetModel(
         channels=folder.channels,
         labels=folder.labels,
         prepare=partial(prepare_as_nnunet, settings=folder.preprocessing),
-        predictor=predictor,
+        predictor=replace(predictor, mirror_axes=folder.mirror_axes if mirror else (), padding="constant"),
         postprocessing=Postprocessing(),
         files=folder.files,
         keep_largest=folder.keep_largest,

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,8 +15,6 @@ from vesselseg.errors import InputError
 from vesselseg.inference.model import Model, Prediction
 from vesselseg.inference.nnunet_checkpoint import Header, read_checkpoint
 from vesselseg.inference.nnunet_plans import read_configuration
-from vesselseg.inference.predictor import Predictor
-from vesselseg.inference.tiling import Window
 from vesselseg.io.dataset_json import DatasetJson
 from vesselseg.io.files import naming
 from vesselseg.io.json_files import read_json
@@ -58,13 +56,6 @@ class NnUNetModel(Model):
             sizes = np.bincount(pieces, minlength=1)
             mask[chosen] *= sizes[pieces] == sizes.max()
         return prediction
-
-
-class NnUNetPredictor(Predictor):
-    """Hands tiles over in float32, which the first layer of `NnUNet` computes in."""
-
-    def _read(self, volume: np.ndarray, tile: Sequence[Window]) -> torch.Tensor:
-        return Predictor._read(replace(self, dtype=torch.float32), volume, tile)
 
 
 class _Step(BaseModel, extra="forbid"):

@@ -109,7 +109,8 @@ class Predictor:
         inside = volume[
             (slice(None), *(slice(max(window.read.start, 0), window.read.stop) for window in tile))
         ]
-        values = torch.from_numpy(inside).to(self.device, self.dtype)
+        values = torch.from_numpy(inside).to(self.device)
+        values = values.to(torch.float32 if self.networks[0].precise_input else self.dtype)
         margins: list[int] = []
         for window, size in zip(tile, volume.shape[1:], strict=True):
             margins[:0] = max(-window.read.start, 0), max(window.read.stop - size, 0)

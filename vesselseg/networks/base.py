@@ -16,6 +16,8 @@ class Network(nn.Module):
     reach: tuple[int, ...] | None = None
     # Peak activations per input voxel when predicting, which sets the size of tiles.
     values_per_voxel: float = 128
+    # Whether scans must arrive in float32 even under mixed precision.
+    precise_input: bool = False
 
     def fold(self) -> None:
         """Rewrite the layers to predict the same, faster. The network cannot be trained afterwards."""

@@ -84,6 +84,8 @@ def _block_means(features: Tensor, block: tuple[int, ...]) -> Tensor:
 class NnUNet(Network):
     """`encoder` counts each level's convolutions or blocks from the top, `decoder` from the bottom."""
 
+    precise_input = True
+
     def __init__(
         self,
         channels: int,
