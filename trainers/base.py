@@ -27,8 +27,7 @@ class Trainer(nn.Module):
 
     settings_type: ClassVar[type[Settings]] = Settings
     uses_unlabelled: ClassVar[bool] = False
-    # The default budget for one labelled case. More cases get more, up to four times as much.
-    default_steps: ClassVar[int] = 3000
+    default_steps: ClassVar[int] = 2000  # for one labelled case
 
     def __init__(self, plan: Plan, settings: Any) -> None:
         super().__init__()
@@ -43,8 +42,10 @@ class Trainer(nn.Module):
         return {"patch_size": plan.patch_size, "batch_size": plan.batch_size * factor}
 
     @classmethod
-    def budget(cls, labelled_cases: int) -> int:
-        return round(cls.default_steps * min(sqrt(labelled_cases), 4) / 100) * 100
+    def budget(cls, labelled_cases: int, device: torch.device) -> int:
+        """More cases get more steps, as far as the device can afford them."""
+        factor = min(sqrt(labelled_cases), 16 if device.type == "cuda" else 4)
+        return round(cls.default_steps * factor / 100) * 100
 
     def describe_network(self) -> NetworkSpec:
         """A name in the network registry, and the keywords to build it with."""
@@ -80,7 +81,7 @@ class Trainer(nn.Module):
         """Scalars to log, of which "loss" is minimised.
 
         `batch` has `data`, `seg`, `spent` (the share of the budget) and, if the method uses them,
-        `unlabelled` patches and a more strongly augmented copy of them, `perturbed`.
+        `unlabelled` patches and `perturbed`: those more strongly augmented, and with `data` where `pasted`.
         """
         return self.supervised(self.network(batch["data"]), batch["seg"])
 

@@ -38,7 +38,7 @@ def train_round(project: Project, training: Training, device: str) -> None:
     budget = training.model_dump(include={"steps", "minutes", "seed"}, exclude_none=True)
     settings = training.settings | budget
     if not settings.keys() & {"steps", "minutes", "preset"}:
-        settings["steps"] = trainer_type.budget(1)  # rounds build on each other, so none need be longer
+        settings["steps"] = trainer_type.default_steps  # rounds build on each other, so none need be longer
     init = (
         None
         if training.from_scratch
