@@ -106,7 +106,7 @@ def fingerprint_case(
         vessels, annotated = classes > 0, classes.size
         if ignore is not None:
             vessels &= classes != ignore
-            annotated = np.count_nonzero(classes != ignore)
+            annotated = int(np.count_nonzero(classes != ignore))
         share = np.count_nonzero(vessels) / max(annotated, 1)
         if share:
             radii = describe(centreline(vessels, spacing)[1])

@@ -6,8 +6,9 @@ from math import prod
 import numpy as np
 
 from vesselseg.io.dataset import is_ct
+from vesselseg.io.json_files import validate
 from vesselseg.planners.fingerprint import AIR_HU, Fingerprint, typical
-from vesselseg.planners.plan import NetworkPlan, PerScan, Plan, Preprocessing, Window
+from vesselseg.planners.plan import NetworkPlan, PerScan, Plan, Window
 from vesselseg.planners.topology import plan_levels, plan_patch
 
 _TOLERANCE = 1.25
@@ -41,18 +42,21 @@ class VesselPlanner:
         self.reasons["patch_size"] = (
             f"{_triple(patch)} voxels: near a cube in the patient, within scans of about {_triple(shape)}."
         )
-        return Plan(
-            channels=self.fingerprint.channels,
-            labels=self.fingerprint.labels,
-            preprocessing=Preprocessing(
-                spacing_mm=spacing, tolerance=self.tolerance(), normalization=self.normalization()
-            ),
-            patch_size=patch,
-            batch_size=self.batch_size(patch),
-            mirror_axes=self.mirror_axes(),
-            network=network,
-            reasons=self.reasons,
-        )
+        choices = {
+            "channels": self.fingerprint.channels,
+            "labels": self.fingerprint.labels,
+            "preprocessing": {
+                "spacing_mm": spacing,
+                "tolerance": self.tolerance(),
+                "normalization": self.normalization(),
+            },
+            "patch_size": patch,
+            "batch_size": self.batch_size(patch),
+            "mirror_axes": self.mirror_axes(),
+            "network": network,
+            "reasons": self.reasons,
+        }
+        return validate(Plan, choices, f"The plan of {type(self).__name__}")
 
     def spacing(self) -> list[float]:
         spacings = np.array([case.spacing_mm for case in self.cases])

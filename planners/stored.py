@@ -8,7 +8,7 @@ import numpy as np
 from vesselseg.errors import InputError
 from vesselseg.io.dataset import Dataset
 from vesselseg.io.files import write_json
-from vesselseg.io.json_files import read_json, validate
+from vesselseg.io.json_files import read_json
 from vesselseg.io.splits import Splits, listed, make_splits, read_splits, split_faults
 from vesselseg.io.stamps import digest
 from vesselseg.planners.plan import Plan, Preprocessing, Window, Workspace
@@ -56,7 +56,7 @@ def settle_plan(workspace: Workspace, fresh: Plan, *, replan: bool) -> Plan:
         if _is_near(old.preprocessing, fresh.preprocessing):  # one more case must not outdate the whole cache
             reasons = fresh.reasons | {key: old.reasons[key] for key in _KEPT_REASONS & old.reasons.keys()}
             fresh = fresh.model_copy(update={"preprocessing": old.preprocessing, "reasons": reasons})
-    plan = validate(Plan, fresh.model_dump() | {"checksum": _checksum(fresh)}, "The planner's plan")
+    plan = fresh.model_copy(update={"checksum": _checksum(fresh)})
     write_json(workspace.plan, plan.model_dump())
     return plan
 

@@ -56,7 +56,7 @@ def target_shape(shape: Shape, spacing: Spacing, settings: Preprocessing) -> Sha
     ratios = np.divide(spacing, settings.spacing_mm)
     # Rounded, so that the last digits of a header never decide.
     kept = (np.maximum(ratios, 1 / ratios).round(4) <= settings.tolerance) | (np.array(shape) == 1)
-    resampled = np.maximum((shape * ratios).round(2).round(), 1)
+    resampled = np.maximum(np.multiply(shape, ratios).round(2).round(), 1)
     return tuple(np.where(kept, shape, resampled).astype(int).tolist())
 
 

@@ -30,6 +30,7 @@ def batch_of(size=(24, 24, 24), count=2, device="cpu"):
         "seg": codes,
         "unlabelled": unlabelled,
         "perturbed": 1.1 * unlabelled,
+        "pasted": codes > 1,
         "spent": spent,
     }
 

@@ -34,11 +34,28 @@ def batches(
         if trainer.uses_unlabelled:
             clean = augment(unlabelled.assemble(next(unlabelled_crops)), trainer.mirroring(), random)["data"]
             perturbations = intensity_transforms(settings.student_augmentation)
+            perturbed = augment({"data": clean.clone()}, perturbations, random)["data"]
+            pasted = _boxes(random, batch["seg"], settings.pasted)
             batch |= {
                 "unlabelled": clean,
-                "perturbed": augment({"data": clean.clone()}, perturbations, random)["data"],
+                "perturbed": torch.where(pasted, batch["data"], perturbed),
+                "pasted": pasted,
             }
         yield batch
+
+
+def _boxes(random: np.random.Generator, like: Tensor, share: float) -> Tensor:
+    """Per patch, a box that fills `share` of it.
+
+    Labelled tissue pasted there keeps a student from telling unlabelled scans apart, and drifting on them.
+    """
+    size = np.array(like.shape[2:])
+    edges = (size * share ** (1 / 3)).round().astype(int)
+    boxes = torch.zeros_like(like, dtype=torch.bool)
+    for box in boxes:
+        starts = random.integers(size - edges + 1)
+        box[(0, *map(slice, starts, starts + edges))].fill_(True)
+    return boxes
 
 
 def _cut_ahead(loader: PatchLoader, first_step: int) -> Iterator[list[Crops]]:

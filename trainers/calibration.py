@@ -61,7 +61,7 @@ def _score(reference: Reference, settings: Postprocessing) -> float:
     """The mean of Dice and clDice, less a little for a wrong number of pieces."""
     found = (postprocess(reference.evidence, settings)[0][reference.box] > 0) & reference.counted
     hits = np.count_nonzero(found & reference.vessels)
-    dice = 2 * hits / max(np.count_nonzero(found) + np.count_nonzero(reference.vessels), 1)
+    dice = 2 * hits / (np.count_nonzero(found) + np.count_nonzero(reference.vessels) or 1)
     if dice < 0.05:  # nothing to tell apart, and thinning a mask of noise takes long
         return dice - 1
     precision = reference.vessels[tuple(centreline(found, reference.evidence.spacing)[0].T)].mean()

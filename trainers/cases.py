@@ -67,7 +67,7 @@ def assign_roles(
 
     chosen = with_vessels[:_CALIBRATION_CASES] if settings.calibrate else []
     if len(with_vessels) >= _ENOUGH_FOR_WHOLE_CASES:
-        whole = dict.fromkeys(chosen, (slice(None),) * 3)
+        whole: dict[str, Box] = dict.fromkeys(chosen, (slice(None),) * 3)
         return Roles(sorted(set(labelled) - set(chosen)), unlabelled, list(validation), whole)
     slabs = {name: box for name in chosen if (box := calibration_slab(store.get(name)))}
     return Roles(sorted(labelled), unlabelled, list(validation), slabs)

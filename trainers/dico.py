@@ -25,6 +25,7 @@ from vesselseg.trainers.unet import paper_levels, vnet_spec
 
 class DiCoSettings(SemiSupervisedSettings):
     networks: Literal["C+T", "C+C", "T+T"] = "C+T"  # C: V-Net, T: UNETR. The first becomes the model.
+    teacher: Literal["better", "both"] = "better"
     multi_view: bool = True
     adversarial: Literal["off", "2d", "3d"] = "2d"
     adversarial_weight: NonNegativeFloat = 0.02
@@ -50,7 +51,6 @@ class DiCoTrainer(SemiSupervisedTrainer):
     """A V-Net and a UNETR that teach each other on unlabelled scans, with multi-view and MIP supervision."""
 
     settings_type = DiCoSettings
-    default_steps = 2000
 
     def __init__(self, plan: Plan, settings: Any) -> None:
         super().__init__(plan, settings)
@@ -116,16 +116,17 @@ class DiCoTrainer(SemiSupervisedTrainer):
         labelled, learning = zip(*(network(patches).chunk(2) for network in networks), strict=True)
         first, second = (self.supervised(logits, batch["seg"]) for logits in labelled)
         teaching = learning
-        if settings.student_augmentation:
+        if settings.student_augmentation or settings.pasted:
             with torch.no_grad():
                 teaching = tuple(network(batch["unlabelled"]) for network in networks)
 
         # Chosen by `where`, on the device: an `if` would make every step wait for its losses.
         first_teaches = first["loss"] <= second["loss"]
-        unsupervised = self.unsupervised(
-            student=torch.where(first_teaches, learning[1], learning[0]),
-            teacher=torch.where(first_teaches, teaching[0], teaching[1]),
-        )
+        if settings.teacher == "both":
+            unsupervised = sum(self.unsupervised(learning[one], teaching[1 - one], batch) for one in (0, 1))
+        else:
+            student = torch.where(first_teaches, learning[1], learning[0])
+            unsupervised = self.unsupervised(student, torch.where(first_teaches, *teaching), batch)
         ramp = self.ramp(batch["spent"])
         terms = {
             "loss": first["loss"] + second["loss"] + settings.unsupervised_weight * ramp * unsupervised,
@@ -147,7 +148,7 @@ class DiCoTrainer(SemiSupervisedTrainer):
         """The paper's equations 13 and 14. Each reaches only its own side: one backward pass serves both."""
         classes = batch["seg"] & CLASS_BITS
         predicted = torch.cat([class_probabilities(one.float()) for one in logits])
-        scans = torch.cat([batch["unlabelled"]] * len(logits))
+        scans = torch.cat([torch.where(batch["pasted"], batch["data"], batch["unlabelled"])] * len(logits))
         # An ignored region has no vessels in its label, so it is blanked in its scan too.
         real_scans = torch.where(classes == IGNORED, batch["data"].amin(), batch["data"])
         on_real = discriminator(real_scans, one_hot(classes, predicted.shape[1])).float()

@@ -33,7 +33,7 @@ class MeanTeacherTrainer(SemiSupervisedTrainer):
             taught = self.teacher.eval()(batch["unlabelled"])
         labelled, unlabelled = self.network(torch.cat([batch["data"], batch["perturbed"]])).chunk(2)
         terms = self.supervised(labelled, batch["seg"])
-        unsupervised = self.unsupervised(unlabelled, taught)
+        unsupervised = self.unsupervised(unlabelled, taught, batch)
         loss = terms["loss"] + self.settings.unsupervised_weight * self.ramp(batch["spent"]) * unsupervised
         return terms | {"loss": loss, "supervised": terms["loss"], "unsupervised": unsupervised}
 

@@ -14,14 +14,16 @@ from vesselseg.trainers.losses import Comparison
 from vesselseg.trainers.settings import Share
 from vesselseg.trainers.unet import UNetSettings, UNetTrainer
 
-_PAPER = {"ramp_up": 0.0, "confidence": 0.0, "student_augmentation": 0.0}
+_PAPER = {"ramp_up": 0.0, "confidence": 0.0, "student_augmentation": 0.0, "pasted": 0.0}
 
 
 class SemiSupervisedSettings(UNetSettings):
     unsupervised_weight: NonNegativeFloat = 1.0
     ramp_up: Share = 0.3  # the share of the budget over which unlabelled patches come to count in full
     confidence: Share = 0.0  # voxels of which the teacher is less sure are ignored
-    student_augmentation: NonNegativeFloat = 1.5  # the strength of what only the student's view suffers
+    student_augmentation: NonNegativeFloat = 1.0  # the strength of what only the student's view suffers
+    pasted: Share = 0.4  # of the student's view, the share that is cut from a labelled patch
+    lean: float = 0.0
 
 
 def pseudo_labels(logits: Tensor, confidence: float) -> Tensor:
@@ -47,6 +49,7 @@ class SemiSupervisedTrainer(UNetTrainer):
         ramp_up = self.settings.ramp_up
         return (spent / ramp_up).clamp(max=1) ** 2 if ramp_up else torch.ones_like(spent)
 
-    def unsupervised(self, student: Tensor, teacher: Tensor) -> Tensor:
-        """Only `student` gets a gradient from it."""
-        return self.loss(Comparison.of(student, pseudo_labels(teacher, self.settings.confidence)))
+    def unsupervised(self, student: Tensor, teacher: Tensor, batch: dict[str, Tensor]) -> Tensor:
+        """The loss of the logits for `perturbed` against those for `unlabelled`, which get no gradient."""
+        taught = pseudo_labels(teacher + self.settings.lean, self.settings.confidence)
+        return self.loss(Comparison.of(student, torch.where(batch["pasted"], batch["seg"], taught)))

@@ -1,7 +1,6 @@
 """A measured mask as files for other programs."""
 
 from pathlib import Path
-from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -13,15 +12,12 @@ from vesselseg.analysis.mesh import surface_mesh
 from vesselseg.analysis.nodes import nearest_indices
 from vesselseg.analysis.skeleton import quick_tree
 from vesselseg.analysis.voxels import nonzero_points
-from vesselseg.io.files import atomic_path, write_json
+from vesselseg.io.files import atomic_path
+from vesselseg.io.markups import markup, save_markups
 from vesselseg.io.nifti import write_nifti
 from vesselseg.io.scans import Scan
 
 _TO_LPS = np.array([-1, -1, 1])  # a half turn, so triangles keep facing outward
-_MARKUPS_SCHEMA = (
-    "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
-    "markups-schema-v1.0.3.json#"
-)
 _POINTS_PER_CONTROL_POINT = 3  # Slicer slows down with every control point, and draws splines between them
 
 
@@ -51,28 +47,12 @@ def write_markups(path: Path, measurement: Measurement) -> None:
     markups = []
     for kind in ("branch", "end"):
         nodes = measurement.nodes[measurement.nodes["kind"] == kind]
-        markups.append(_markup("Fiducial", f"{kind} points", nodes[XYZ].to_numpy(), list(nodes["node"])))
+        markups.append(markup("Fiducial", f"{kind} points", nodes[XYZ].to_numpy(), list(nodes["node"])))
     places = measurement.points[XYZ].to_numpy()
     for segment, rows in measurement.points.groupby("segment").indices.items():
         chosen = [*rows[:-1:_POINTS_PER_CONTROL_POINT], rows[-1]]
-        markups.append(_markup("Curve", f"segment {segment}", places[chosen], [""] * len(chosen)))
-    write_json(path, {"@schema": _MARKUPS_SCHEMA, "markups": markups})
-
-
-def _markup(kind: str, name: str, places: np.ndarray, labels: list[Any]) -> dict[str, Any]:
-    positions = (places * _TO_LPS).round(7).tolist()
-    return {
-        "type": kind,
-        "name": name,
-        "coordinateSystem": "LPS",
-        "coordinateUnits": "mm",
-        "locked": True,
-        "controlPoints": [
-            {"id": str(number), "label": str(label), "position": position, "positionStatus": "defined"}
-            for number, (label, position) in enumerate(zip(labels, positions, strict=True), 1)
-        ],
-        "display": {"glyphScale": 1.5 if kind == "Fiducial" else 0.5, "propertiesLabelVisibility": False},
-    }
+        markups.append(markup("Curve", f"segment {segment}", places[chosen], [""] * len(chosen)))
+    save_markups(path, markups)
 
 
 def write_surfaces(paths: list[Path], mask: Scan) -> None:

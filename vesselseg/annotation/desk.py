@@ -1,6 +1,5 @@
 """A case's folder in to_correct/: the files that the editors open, and which of them a person saved."""
 
-import colorsys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,21 +10,17 @@ from vesselseg.annotation.project import Project
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.io.cases import volumes_in
-from vesselseg.io.files import write_json, write_text
+from vesselseg.io.files import write_text
 from vesselseg.io.labels import Labels, read_labels
+from vesselseg.io.markups import markup, save_markups
 from vesselseg.io.nifti import write_nifti
 from vesselseg.io.scans import Scan
-from vesselseg.io.slicer import write_segmentation
+from vesselseg.io.slicer import class_colour, write_segmentation
 from vesselseg.io.stamps import content_digest
 from vesselseg.io.tables import write_csv
 
 SCAN, SLICER, ITK_SNAP = "{}_scan.nii.gz", "{}.seg.nrrd", "{}_itksnap.nii.gz"
 LABEL_NAMES, PLACES, PLACES_TABLE = "itksnap_labels.txt", "places.mrk.json", "places.csv"
-
-_MARKUPS_SCHEMA = (
-    "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
-    "markups-schema-v1.0.0.json#"
-)
 
 
 def editor_grid(grid: Grid) -> Grid:
@@ -72,8 +67,8 @@ def read_drawing(path: Path, grid: Grid, labels: Labels | None) -> np.ndarray:
 def _label_descriptions(labels: Labels) -> str:
     """ITK-SNAP's columns: value, red, green, blue, opacity, shown, shown in 3D, name."""
     lines = ["# ITK-SnAP Label Description File", '0 0 0 0 0 0 0 "Clear Label"']
-    for index, (name, value) in enumerate(labels.foreground.items()):
-        colour = " ".join(f"{255 * part:.0f}" for part in colorsys.hsv_to_rgb(index * 0.618 % 1, 0.8, 0.9))
+    for name, value in labels.foreground.items():
+        colour = " ".join(f"{255 * part:.0f}" for part in class_colour(labels, value))
         plain = " ".join(name.replace('"', "'").splitlines())
         lines.append(f'{value} {colour} 1 1 1 "{plain}"')
     return "\n".join([*lines, f'{labels.ignore} 128 128 128 1 1 0 "ignore"', ""])
@@ -88,10 +83,5 @@ def _write_places(folder: Path, places: Sequence[Place], grid: Grid) -> None:
     table[["i", "j", "k"]] = voxels
     table["doubtful_voxels"] = [round(place.weight, 1) for place in places]
     write_csv(folder / PLACES_TABLE, table)
-    positions = editor_grid(grid).to_patient(voxels) * (-1, -1, 1)
-    points = [
-        {"label": f"{rank}: {place.question}", "position": position.tolist(), "locked": True}
-        for rank, (place, position) in enumerate(zip(places, positions, strict=True), 1)
-    ]
-    markup = {"type": "Fiducial", "coordinateSystem": "LPS", "controlPoints": points}
-    write_json(folder / PLACES, {"@schema": _MARKUPS_SCHEMA, "markups": [markup]})
+    names = [f"{rank}: {place.question}" for rank, place in enumerate(places, 1)]
+    save_markups(folder / PLACES, [markup("Fiducial", "places", editor_grid(grid).to_patient(voxels), names)])

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 def refuse_model_made(path: Path, case: str) -> None:
-    if MaskFolder(path.parent, {})._record(case).get("mask") == content_digest(path):
+    if MaskFolder(path.parent, {}).wrote(case, path):
         raise InputError(
             f"{path} is as `draft`, `predict` or `finish` wrote it, so it is not a person's label."
             " Have the case handed out with --case, check it, and accept it."

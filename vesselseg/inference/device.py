@@ -19,7 +19,7 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
         return torch.device(kind)
     if kind not in ("cuda", "mps") or not (index or "0").isdecimal():
         raise InputError(f"There is no device {name!r}. Choices: auto, cpu, cuda, cuda:N, mps.")
-    number = int(index or os.environ.get("LOCAL_RANK", 0))
+    number = int(index or os.environ.get("LOCAL_RANK", "0"))
     if kind == "mps" or number >= torch.cuda.device_count():
         raise InputError(f"PyTorch finds no device {name} on this machine. Use --device cpu.")
     return torch.device(kind, number)

@@ -65,10 +65,14 @@ class MaskFolder:
 
         return run_cases(update, mine, title="segmenting", workers=workers)
 
+    def wrote(self, case: str, path: Path) -> bool:
+        """Whether the file is, to the byte, the mask that was written here for the case."""
+        return self._record(case).get("mask") == content_digest(path)
+
     def _retire(self, case: str) -> None:
         """Take an older mask away. One that someone else wrote, or edited, is moved aside."""
         mask = self.mask(case)
-        if mask.exists() and self._record(case).get("mask") != content_digest(mask):
+        if mask.exists() and not self.wrote(case, mask):
             kept = (
                 self.folder
                 / "replaced"

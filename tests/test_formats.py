@@ -1,0 +1,69 @@
+"""Files of each released format version, written out here as they were, must keep opening."""
+
+import json
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+
+import vesselseg
+from vesselseg.io.json_files import validate
+from vesselseg.planners.plan import Plan
+
+LEVEL = {"stride": [1, 1, 2], "kernel": [1, 1, 1], "width": 2}
+TASK_1 = {
+    "format_version": 1,
+    "channels": ["CT"],
+    "labels": {"names": {"background": 0, "vessel": 5}},
+    "preprocessing": {
+        "spacing_mm": [1.0, 1.0, 1.0],
+        "tolerance": [1.25, 1.25, 1.25],
+        "normalization": [{"method": "ct", "low": -200.0, "high": 600.0, "mean": 50.0, "std": 100.0}],
+    },
+    "mirror_axes": [0, 1, 2],
+    "patch_size": [8, 8, 8],
+}
+
+
+def test_a_plan_of_version_1_opens_whole():
+    stored = TASK_1 | {
+        "batch_size": 2,
+        "network": {"norm": "batch", "levels": [LEVEL]},
+        "reasons": {"depth": "Why."},
+        "checksum": "0123456789abcdef",
+    }
+    assert validate(Plan, stored, "plans.json").model_dump(mode="json") == stored
+
+
+def test_a_model_of_version_1_gives_its_mask(tmp_path):
+    """These weights make the logit (HU - 50) / 100 - 2, so the threshold lies at 250 HU."""
+    card = TASK_1 | {
+        "trainer": "UNetTrainer",
+        "network": {
+            "name": "vnet",
+            "settings": {"levels": [LEVEL], "norm": "batch", "encoder": [1], "decoder": []},
+        },
+        "parameters": 20,
+        "postprocessing": {
+            "threshold": 0.5,
+            "seed_threshold": None,
+            "gap_repair": None,
+            "min_piece_mm3": 2.0,
+        },
+        "training": {},
+    }
+    weights = {
+        "encoder.0.0.0.weight": torch.zeros(2, 2, 1, 1, 1),
+        **{
+            f"encoder.0.0.1.{name}": torch.ones(2)
+            for name in ("weight", "bias", "running_mean", "running_var")
+        },
+        "encoder.0.0.1.num_batches_tracked": torch.tensor(1),
+        "head.linear.weight": torch.zeros(4, 2, 1, 1, 1),
+        "head.linear.bias": torch.tensor([-2.0, -2, 1, 1]),
+    }
+    save_file(weights, tmp_path / "model.safetensors", {"vesselseg": json.dumps(card)})
+    scan = np.full((9, 6, 5), 230)
+    scan[2:7, 3, 3] = scan[0, 0, 0] = 270
+    mask = vesselseg.load_model(tmp_path).predict(scan, np.eye(4)).mask
+    assert np.argwhere(mask == 5).tolist() == [[x, 3, 3] for x in range(2, 7)]
