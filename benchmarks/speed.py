@@ -87,7 +87,7 @@ def compare(job: str, ours: Run, theirs: Run | None) -> None:
 
 def time_planning(root: Path, peer: Peer | None) -> None:
     data = write_phantom_dataset(
-        root / "six", kind="mra", labelled=6, shape=(512, 512, 100), spacing_jitter=0.3
+        root / "six", kind="mra", labelled=6, shape=(512, 512, 100), spacing_jitter=0.45
     )
     ours = run_command("plan-and-preprocess", "-d", data, "--workdir", root / "work")
     compare("Planning six 512×512×100 scans of mixed spacing", ours, peer and peer.plan_and_preprocess(data))

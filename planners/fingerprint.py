@@ -79,15 +79,6 @@ def typical(distributions: Sequence[Distribution | None]) -> Distribution:
     return Distribution(**dict(zip(Distribution.model_fields, np.median(rows, axis=0).tolist(), strict=True)))
 
 
-def even_sample(scan: Scan, count: int) -> np.ndarray:
-    """Values on a lattice of `count` points or more, the same however the scan is stored. NaN is left out."""
-    layout = nearest_layout(scan.grid.affine)
-    lattice = (slice(None, None, max(int((scan.voxels.size / count) ** (1 / 3)), 1)),) * 3
-    sample = layout.apply(scan.voxels)[lattice].ravel()
-    known = sample if scan.missing is None else sample[~layout.apply(scan.missing)[lattice].ravel()]
-    return known if known.size else sample
-
-
 def fingerprint_case(
     channels: Sequence[Scan],
     label_map: Scan | None,
@@ -99,7 +90,7 @@ def fingerprint_case(
     layout = nearest_layout(channels[0].grid.affine)
     volumes = [layout.apply(channel.voxels) for channel in channels]
     spacing = layout.reorder(channels[0].grid.spacing)
-    samples = [{"scan": even_sample(channel, _SAMPLES)} for channel in channels]
+    samples = [{"scan": channel.sample(_SAMPLES)} for channel in channels]
     share = radii = None
     if label_map is not None:
         classes = np.ascontiguousarray(layout.apply(label_map.voxels))

@@ -12,7 +12,6 @@ from vesselseg.geometry.grid import Box, Grid, Shape, Spacing
 from vesselseg.geometry.orientation import Layout, nearest_layout
 from vesselseg.geometry.resampling import fill_from_slabs, linear_weights, resample_slabs, slabs_of
 from vesselseg.io.scans import Scan
-from vesselseg.planners.fingerprint import even_sample
 from vesselseg.planners.plan import PerScan, Preprocessing, Window
 
 logger = logging.getLogger(__name__)
@@ -61,7 +60,7 @@ def target_shape(shape: Shape, spacing: Spacing, settings: Preprocessing) -> Sha
 
 
 def _window_of(scan: Scan, normalization: PerScan | Window, name: str) -> Window:
-    sample = even_sample(scan, 500_000)
+    sample = scan.sample(500_000)
     if isinstance(normalization, Window):
         if sample.min() >= 0 and normalization.low < 0:
             logger.warning(

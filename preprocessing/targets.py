@@ -3,7 +3,7 @@
 import cc3d
 import numpy as np
 
-from vesselseg.analysis.skeleton import centreline
+from vesselseg.analysis.skeleton import centreline_points
 from vesselseg.geometry.grid import Shape, Spacing
 from vesselseg.geometry.resampling import resample_labels
 from vesselseg.io.labels import Labels
@@ -42,8 +42,10 @@ def class_codes(label_map: np.ndarray, labels: Labels) -> np.ndarray:
 
 
 def vessels_in(codes: np.ndarray) -> np.ndarray:
-    classes = codes & CLASS_BITS
-    return (classes > 0) & (classes != IGNORED)
+    """An ignored voxel is never part of the core, so its code is IGNORED alone."""
+    vessels = codes != 0
+    vessels &= codes != IGNORED
+    return vessels
 
 
 def resample_codes(codes: np.ndarray, shape: Shape) -> tuple[np.ndarray, RoundTrip | None]:
@@ -60,7 +62,7 @@ def resample_codes(codes: np.ndarray, shape: Shape) -> tuple[np.ndarray, RoundTr
 def mark_core(codes: np.ndarray, spacing: Spacing) -> np.ndarray:
     """Set CORE_BIT in place. Gives points (N, 3) spread evenly along the centreline, some of every class."""
     vessels = vessels_in(codes)
-    points, _ = centreline(vessels, spacing)
+    points = centreline_points(vessels, spacing)
     for step in (np.zeros(3, int), *np.eye(3, dtype=int), *-np.eye(3, dtype=int)):
         near = tuple(np.clip(points + step, 0, np.array(codes.shape) - 1).T)
         codes[near] |= vessels[near] * np.uint8(CORE_BIT)

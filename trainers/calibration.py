@@ -9,7 +9,7 @@ from typing import Any
 import cc3d
 import numpy as np
 
-from vesselseg.analysis.skeleton import centreline
+from vesselseg.analysis.skeleton import centreline_points
 from vesselseg.geometry.grid import Box
 from vesselseg.inference.model import weigh
 from vesselseg.inference.postprocessing import Evidence, GapRepair, Postprocessing, postprocess
@@ -43,7 +43,7 @@ def make_reference(evidence: Evidence, codes: np.ndarray, box: Box) -> Reference
     whole = vessels_in(codes)
     vessels = np.ascontiguousarray(whole[box])
     sizes = np.bincount(cc3d.connected_components(whole)[whole])[1:] * prod(evidence.spacing)
-    skeleton = tuple(centreline(vessels, evidence.spacing)[0].T)
+    skeleton = tuple(centreline_points(vessels, evidence.spacing).T)
     return Reference(evidence, box, codes[box] != IGNORED, vessels, skeleton, _count_pieces(vessels), sizes)
 
 
@@ -64,7 +64,7 @@ def _score(reference: Reference, settings: Postprocessing) -> float:
     dice = 2 * hits / (np.count_nonzero(found) + np.count_nonzero(reference.vessels) or 1)
     if dice < 0.05:  # nothing to tell apart, and thinning a mask of noise takes long
         return dice - 1
-    precision = reference.vessels[tuple(centreline(found, reference.evidence.spacing)[0].T)].mean()
+    precision = reference.vessels[tuple(centreline_points(found, reference.evidence.spacing).T)].mean()
     recall = found[reference.skeleton].mean()
     centreline_dice = 2 * precision * recall / max(precision + recall, 1e-9)
     miscount = abs(log((_count_pieces(found) + 1) / (reference.pieces + 1)))

@@ -25,7 +25,6 @@ from vesselseg.trainers.unet import paper_levels, vnet_spec
 
 class DiCoSettings(SemiSupervisedSettings):
     networks: Literal["C+T", "C+C", "T+T"] = "C+T"  # C: V-Net, T: UNETR. The first becomes the model.
-    teacher: Literal["better", "both"] = "better"
     multi_view: bool = True
     adversarial: Literal["off", "2d", "3d"] = "2d"
     adversarial_weight: NonNegativeFloat = 0.02
@@ -122,11 +121,9 @@ class DiCoTrainer(SemiSupervisedTrainer):
 
         # Chosen by `where`, on the device: an `if` would make every step wait for its losses.
         first_teaches = first["loss"] <= second["loss"]
-        if settings.teacher == "both":
-            unsupervised = sum(self.unsupervised(learning[one], teaching[1 - one], batch) for one in (0, 1))
-        else:
-            student = torch.where(first_teaches, learning[1], learning[0])
-            unsupervised = self.unsupervised(student, torch.where(first_teaches, *teaching), batch)
+        student = torch.where(first_teaches, learning[1], learning[0])
+        teacher = torch.where(first_teaches, teaching[0], teaching[1])
+        unsupervised = self.unsupervised(student, teacher, batch)
         ramp = self.ramp(batch["spent"])
         terms = {
             "loss": first["loss"] + second["loss"] + settings.unsupervised_weight * ramp * unsupervised,

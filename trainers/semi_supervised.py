@@ -1,12 +1,14 @@
 """What the trainers that learn from unlabelled scans share: a teacher's pseudo-labels, and their loss."""
 
 from collections.abc import Mapping
+from math import log
 from typing import Any
 
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from vesselseg.inference.postprocessing import Probability
 from vesselseg.networks.base import log_normalizer
 from vesselseg.planners.plan import Plan
 from vesselseg.preprocessing.targets import IGNORED
@@ -14,7 +16,13 @@ from vesselseg.trainers.losses import Comparison
 from vesselseg.trainers.settings import Share
 from vesselseg.trainers.unet import UNetSettings, UNetTrainer
 
-_PAPER = {"ramp_up": 0.0, "confidence": 0.0, "student_augmentation": 0.0, "pasted": 0.0}
+_PAPER = {
+    "ramp_up": 0.0,
+    "confidence": 0.0,
+    "student_augmentation": 0.0,
+    "pasted": 0.0,
+    "pseudo_threshold": 0.5,
+}
 
 
 class SemiSupervisedSettings(UNetSettings):
@@ -23,7 +31,7 @@ class SemiSupervisedSettings(UNetSettings):
     confidence: Share = 0.0  # voxels of which the teacher is less sure are ignored
     student_augmentation: NonNegativeFloat = 1.0  # the strength of what only the student's view suffers
     pasted: Share = 0.4  # of the student's view, the share that is cut from a labelled patch
-    lean: float = 0.0
+    pseudo_threshold: Probability = 0.3  # under a half, or faint vessels fade as training goes on
 
 
 def pseudo_labels(logits: Tensor, confidence: float) -> Tensor:
@@ -51,5 +59,6 @@ class SemiSupervisedTrainer(UNetTrainer):
 
     def unsupervised(self, student: Tensor, teacher: Tensor, batch: dict[str, Tensor]) -> Tensor:
         """The loss of the logits for `perturbed` against those for `unlabelled`, which get no gradient."""
-        taught = pseudo_labels(teacher + self.settings.lean, self.settings.confidence)
+        threshold = self.settings.pseudo_threshold
+        taught = pseudo_labels(teacher - log(threshold / (1 - threshold)), self.settings.confidence)
         return self.loss(Comparison.of(student, torch.where(batch["pasted"], batch["seg"], taught)))

@@ -2,6 +2,6 @@
 
 import sys
 
-from vesselseg.cli.main import main
+from vesselseg.cli.main import program
 
-sys.exit(main())
+sys.exit(program())

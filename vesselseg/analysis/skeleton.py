@@ -12,6 +12,11 @@ _CLIMBS = (0.3, 0.15, 0.1, 0)  # a thinned line lies off the axis: steps away fr
 _WALL_BEFORE_BACKGROUND = 0.2  # voxels
 
 
+def centreline_points(mask: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
+    """The points of `centreline`, in half its time."""
+    return thin(nonzero_points(mask), spacing)
+
+
 def centreline(mask: np.ndarray, spacing: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
     """The indices (N, 3) of a one-voxel-thin line through every vessel, and the radii (N,) there in mm.
 

@@ -1,7 +1,9 @@
 """The `vesselseg` command. Only the chosen command's module is imported, so help is instant."""
 
 import argparse
+import gc
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -58,3 +60,12 @@ def main(words: Sequence[str] | None = None) -> int:
         return 130
     finally:
         set_verbose(False)
+
+
+def program() -> int:
+    """`main`, with the tuning that only a process of its own may have."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large tensors then fault in far fewer pages
+    gc.set_threshold(50_000)  # importing torch makes a million objects and no garbage
+    status = main()
+    gc.freeze()  # spares a last search through them
+    return status

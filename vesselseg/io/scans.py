@@ -12,6 +12,7 @@ import numpy as np
 
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
+from vesselseg.geometry.orientation import nearest_layout
 from vesselseg.io.alignment import align
 from vesselseg.io.files import PathLike, naming
 from vesselseg.io.formats import reader_name
@@ -28,6 +29,14 @@ class Scan:
     voxels: np.ndarray
     grid: Grid
     missing: np.ndarray | None = None  # where the file had NaN or infinity, which no statistic counts
+
+    def sample(self, count: int) -> np.ndarray:
+        """Values on a lattice of `count` points or more, the same in any layout, less the missing ones."""
+        layout = nearest_layout(self.grid.affine)
+        lattice = (slice(None, None, max(int((self.voxels.size / count) ** (1 / 3)), 1)),) * 3
+        values = layout.apply(self.voxels)[lattice].ravel()
+        known = values if self.missing is None else values[~layout.apply(self.missing)[lattice].ravel()]
+        return known if known.size else values
 
     def on(self, grid: Grid) -> "Scan":
         """The same scan in the axis order of `grid`, which must hold the same voxels."""
