@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 _WRONG_SCALE = 8  # a tenfold error still counts after the usual spread of spacings
 _MOST_VOXELS = 2**32
 _FARTHEST_STDS = 50
+_LEAST_CT_RANGE = 50
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,12 @@ def target_shape(shape: Shape, spacing: Spacing, settings: Preprocessing) -> Sha
 def _window_of(scan: Scan, normalization: PerScan | Window, name: str) -> Window:
     sample = scan.sample(500_000)
     if isinstance(normalization, Window):
-        if sample.min() >= 0 and normalization.low < 0:
+        if sample.min() >= 0 or sample.max() - np.float32(sample.min()) < _LEAST_CT_RANGE:
             logger.warning(
-                "%s has no negative value, so it does not seem to be CT in Hounsfield units.", name
+                "%s has values from %g to %g, which do not look like Hounsfield units.",
+                name,
+                sample.min(),
+                sample.max(),
             )
         return normalization
     low, high = np.percentile(sample, [0.01, 99.99])  # a few stray values must not set the scale

@@ -56,6 +56,7 @@ def test_nan_is_left_out_of_the_scale_and_filled_as_background():
     assert (volume[..., 20:] == volume.min()).all()
 
 
-def test_ct_that_is_not_in_hounsfield_units_gets_a_warning(caplog):
-    prepared(np.full((9, 9, 9), 1024), np.eye(4))
-    assert "case has no negative value" in caplog.text
+@pytest.mark.parametrize(("low", "high", "warned"), [(0, 2000, True), (-1, 1, True), (-90, 400, False)])
+def test_ct_that_is_not_in_hounsfield_units_gets_a_warning(caplog, low, high, warned):
+    prepared(np.linspace(low, high, 729).reshape(9, 9, 9), np.eye(4))
+    assert (f"case has values from {low} to {high}" in caplog.text) == warned

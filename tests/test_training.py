@@ -1,6 +1,8 @@
 import json
+import os
 import shutil
 import signal
+import sys
 import threading
 
 import nibabel as nib
@@ -122,6 +124,7 @@ def test_one_fold_is_not_trained_twice_at_once(project):
         (["-tr", "hesnettrainer"], "Did you mean HessNetTrainer?"),
         (["--set", "learningrate=1"], "Did you mean learning_rate?"),
         (["--steps", "0"], "steps"),
+        (["patch_size=8,8,8"], "Make it larger"),
         (["--name", "../x"], "cannot be named"),
         (["--device", "cuda:99"], "Use --device cpu"),
         (["--set", "labelled_cases=5"], "only 1 cases"),
@@ -166,6 +169,18 @@ def test_scans_of_one_slice_in_plain_folders(tmp_path):
     plan = vesselseg.plan_and_preprocess(tmp_path / "flat", workdir=tmp_path / "work", modality="MRA").plan
     assert plan.patch_size[0] == 1
     assert vesselseg.train(tmp_path / "flat", 0, workdir=tmp_path / "work", steps=60)[0].scores["Dice"] > 0.4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems take only Unicode file names")
+def test_odd_case_names_survive_from_planning_to_validation(tmp_path):
+    project = make_project(tmp_path, planned=False, shape=(32, 32, 32))
+    names = {"mra_000": os.fsdecode(b"M\xfcller [1].v2"), "mra_001": "=頭 *"}
+    for path in list(project.dataset.glob("*Tr/*")):
+        path.rename(path.with_name(names[path.name[:7]] + path.name[7:]))
+    assert sorted(project.plan().labelled) == sorted(names.values())
+    folds = project.train([0, 1], steps=1, settings=QUICK)
+    masks = [path.name for fold in folds for path in fold.folder.glob("validation/*.nii.gz")]
+    assert sorted(masks) == sorted(f"{name}.nii.gz" for name in names.values())
 
 
 def test_compare_ranks_runs_on_the_cases_that_all_validated(trained, tmp_path, capsys):

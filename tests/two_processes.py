@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -47,7 +48,13 @@ try:
 except KeyboardInterrupt:
     print(f"process {rank} was stopped.", flush=True)
 project.train(trainer=watched("DiCoTrainer"), name="stopped", **options)
-for case in vesselseg.predict(
-    project.dataset / "imagesTs", project.workdir / "out", project.folder / "stopped"
-).done:
+
+model = vesselseg.load_model(project.folder / "stopped")
+
+
+def prepare(channels, case):
     print(f"process {rank} predicted {case}.", flush=True)
+    return model.prepare(channels, case)
+
+
+vesselseg.predict(project.dataset / "imagesTs", project.workdir / "out", replace(model, prepare=prepare))

@@ -91,6 +91,8 @@ class FoldJob:
             raise InputError(
                 f"patch_size is {self.settings.patch_size}, but must be a multiple of {multiple}."
             )
+        if self.settings.patch_size == multiple:
+            raise InputError(f"patch_size is {multiple}, one voxel of the coarsest level. Make it larger.")
         if self.init is None:
             trainer.prime(batches(trainer, self.data.store, self.roles, torch.device("cpu"), 0))
         else:
@@ -121,6 +123,7 @@ class FoldJob:
         plan, trainer = self.data.plan, loop.trainer
         classes, patch = len(plan.labels.foreground), self.settings.patch_size
         predictor = ready_predictor([deepcopy(trainer.network)], classes, patch, self.device, loop.dtype)
+        logger.info("Calibrating on %d of the training cases.", len(self.roles.set_aside))
         references = [
             predict_reference(predictor, self.data.store.get(name), box)
             for name, box in self.roles.set_aside.items()
@@ -143,9 +146,7 @@ class FoldJob:
             return {}
         output = self.folder / "validation"
         model = load_model(self.folder, device=str(self.device), precision=self.settings.precision)
-        outcome = cluster.gather_outcomes(
-            predict({name: case.images for name, case in cases.items()}, output, model)
-        )
+        outcome = predict({name: case.images for name, case in cases.items()}, output, model)
         if outcome.failed:
             raise InputError(
                 "\n  ".join(["The model is written, but not validated:", *outcome.failed.values()])

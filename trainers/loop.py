@@ -73,6 +73,8 @@ class Loop:
     def run(self, store: CaseStore, roles: Roles) -> None:
         if self.spent >= 1:
             return
+        if self.device.type == "cuda":
+            torch.backends.cudnn.benchmark = True  # every step has the same shapes
         module = self._distributed(self.trainer.train())
         stream = batches(self.trainer, store, roles, self.device, self.step)
         first_step, began = self.step, time.monotonic() - self.seconds

@@ -15,7 +15,7 @@ class Settings(Record):
 
     steps: PositiveInt | None = None
     minutes: PositiveFloat | None = None
-    seed: NonNegativeInt = 0
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     patch_size: Size
     batch_size: Annotated[int, Field(ge=1, le=1024)]
     precision: Literal["auto", "fp32"] = "auto"

@@ -70,6 +70,8 @@ def train(
         folder = data.workspace.folder / name / f"fold_{fold}"
         start = _initial_model(init, folder) if init else None
         jobs.append(FoldJob(data, roles, trainer_type, fold_settings, chosen_device, folder, start))
+    if not jobs:
+        raise InputError("Give a fold to train: a number, or all.")
     return [job.run(overwrite=overwrite) for job in jobs]
 
 

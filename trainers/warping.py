@@ -24,12 +24,12 @@ class Warps:
     bends: np.ndarray | None  # (N, 3, 3, 3, 3): shifts at the control points
 
     def source_size(self, patch: Sequence[int]) -> np.ndarray:
-        """The smallest crop that holds all that any of the patches needs."""
+        """The smallest crop, from the patch's size up, that holds all that any of the patches needs."""
         half = (np.abs(self.matrices) @ ((np.array(patch) - 1) / 2)).max(axis=0)
         if self.bends is not None:
             half += np.abs(self.bends).max(axis=(0, 2, 3, 4))
         # As odd or even as the patch, so that an axis that is left alone is not interpolated.
-        return patch + 2 * np.ceil(half - (np.array(patch) - 1) / 2 - 1e-6).astype(int)
+        return patch + 2 * np.ceil(half - (np.array(patch) - 1) / 2 - 1e-6).clip(0).astype(int)
 
 
 def draw_warps(

@@ -41,7 +41,7 @@ class MaskFolder:
         parts: int = 1,
         part: int = 0,
     ) -> Outcome[Path]:
-        """Write `make(case)` for this process's share of the cases.
+        """Write `make(case)` for each case of this `part`. Under torchrun, the processes share them.
 
         A mask is kept if its case's files, the further `inputs` and the `options` are what they were.
         """
@@ -63,7 +63,8 @@ class MaskFolder:
                 write_json(self._record_path(case), {"key": key, "mask": content_digest(partial)})
             return mask
 
-        return run_cases(update, mine, title="segmenting", workers=workers)
+        # torchrun ends all processes when one fails, so none reports a bad case before the others are done.
+        return cluster.gather_outcomes(run_cases(update, mine, title="segmenting", workers=workers))
 
     def wrote(self, case: str, path: Path) -> bool:
         """Whether the file is, to the byte, the mask that was written here for the case."""

@@ -10,6 +10,7 @@ BLOCKS, FILTERS, HIDDEN = 4, 8, 10
 _ENTRIES = [(0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2)]
 _REACH = 6  # 2 each for the filter, the Hessian and the head
 _CPU_CHUNK_VOXELS = 2**17  # keeps the 40 hidden maps in the processor's cache
+_GPU_CHUNK_VOXELS = 2**22
 
 
 def hessian(volumes: Tensor) -> Tensor:
@@ -69,7 +70,9 @@ class HessNet(Network):
             return F.conv2d(features.permute(0, 3, 1, 2), head)
 
         depth = padded.shape[2] - 2 * _REACH
-        planes = max(_CPU_CHUNK_VOXELS // padded[0, 0, 0].numel(), 1) if padded.is_cpu else depth + 4
+        planes = max(
+            (_CPU_CHUNK_VOXELS if padded.is_cpu else _GPU_CHUNK_VOXELS) // padded[0, 0, 0].numel(), 1
+        )
         logits = []
         for scan in padded:
             stacks = scan.movedim(0, -1).unfold(0, 9, 1)
