@@ -71,9 +71,10 @@ def test_calibration_undoes_a_halo_and_specks():
     assert np.array_equal(postprocess(evidence_of(confidence), chosen)[0], tube(1))
 
 
-def test_calibration_does_not_count_what_is_ignored_or_outside_its_box():
+def test_calibration_scores_no_voxel_that_is_ignored_or_outside_its_box():
     confidence, codes = tube(), tube(1)
-    confidence[20, 2:40:4, 2:60:4] = confidence[35, 2:40:4, 2:60:4] = 250
+    confidence[20, 2:40:4, 2:60:4] = 250
+    codes[34:37, 9:12, 5:55], confidence[33:38, 8:13, 4:56], confidence[34:37, 9:12, 5:55] = 1, 190, 250
     codes[18:23] = IGNORED
     box = (slice(0, 30), slice(None), slice(None))
     assert calibrate([make_reference(evidence_of(confidence), codes, box)]) == Postprocessing()

@@ -1,7 +1,7 @@
 """What a training method is: a small class with a few hooks."""
 
 from collections.abc import Iterator, Mapping
-from math import isclose, sqrt
+from math import isclose
 from typing import Any, ClassVar
 
 import torch
@@ -16,6 +16,7 @@ from vesselseg.trainers.settings import Settings
 from vesselseg.trainers.transforms import Mirror, intensity_transforms
 
 _GPU_BATCH_FACTOR = 4
+_MOST_CPU_STEPS, _MOST_GPU_STEPS = 8000, 32_000
 
 
 class Trainer(nn.Module):
@@ -27,7 +28,7 @@ class Trainer(nn.Module):
 
     settings_type: ClassVar[type[Settings]] = Settings
     uses_unlabelled: ClassVar[bool] = False
-    default_steps: ClassVar[int] = 2000  # for one labelled case
+    default_steps: ClassVar[int] = 600  # for one labelled case of one class
 
     def __init__(self, plan: Plan, settings: Any) -> None:
         super().__init__()
@@ -42,10 +43,10 @@ class Trainer(nn.Module):
         return {"patch_size": plan.patch_size, "batch_size": plan.batch_size * factor}
 
     @classmethod
-    def budget(cls, labelled_cases: int, device: torch.device) -> int:
-        """More cases get more steps, as far as the device can afford them."""
-        factor = min(sqrt(labelled_cases), 16 if device.type == "cuda" else 4)
-        return round(cls.default_steps * factor / 100) * 100
+    def budget(cls, plan: Plan, labelled_cases: int, device: torch.device) -> int:
+        """A few cases are soon memorised. More cases and classes get more steps, as the device can afford."""
+        steps = cls.default_steps * (labelled_cases * len(plan.labels.foreground)) ** 0.75
+        return min(round(steps / 100) * 100, _MOST_GPU_STEPS if device.type == "cuda" else _MOST_CPU_STEPS)
 
     def describe_network(self) -> NetworkSpec:
         """A name in the network registry, and the keywords to build it with."""

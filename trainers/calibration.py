@@ -19,9 +19,9 @@ from vesselseg.preprocessing.targets import IGNORED, vessels_in
 
 _THRESHOLDS = (0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98)
 _SEED_THRESHOLDS = (0.9, 0.98)
-_PIECE_VOXELS = (10, 25, 50, 100, 200)
+_PIECE_VOXELS = (10, 25, 50, 100, 140, 200)
 _GAP_VOXELS = 6
-_PIECE_COUNT_WEIGHT = 0.01  # the cost of being off in the number of pieces by a factor of e
+_PIECE_COUNT_WEIGHT = 0.02  # the cost of being off in the number of pieces by a factor of e
 _MOST_LABEL_LOST = 0.02  # the share of the labels' own volume that the piece filter may be able to remove
 _MARGIN = 0.002  # a smaller gain is noise, and leaves the simpler choice
 
@@ -32,10 +32,9 @@ class Reference:
 
     evidence: Evidence
     box: Box
-    counted: np.ndarray
+    counted: np.ndarray  # over the whole case
     vessels: np.ndarray
     skeleton: tuple[np.ndarray, ...]
-    pieces: int
     piece_sizes_mm3: np.ndarray  # of the whole label
 
 
@@ -44,7 +43,7 @@ def make_reference(evidence: Evidence, codes: np.ndarray, box: Box) -> Reference
     vessels = np.ascontiguousarray(whole[box])
     sizes = np.bincount(cc3d.connected_components(whole)[whole])[1:] * prod(evidence.spacing)
     skeleton = tuple(centreline_points(vessels, evidence.spacing).T)
-    return Reference(evidence, box, codes[box] != IGNORED, vessels, skeleton, _count_pieces(vessels), sizes)
+    return Reference(evidence, box, codes != IGNORED, vessels, skeleton, sizes)
 
 
 def predict_reference(predictor: Predictor, case: CachedCase, box: Box) -> Reference:
@@ -53,13 +52,10 @@ def predict_reference(predictor: Predictor, case: CachedCase, box: Box) -> Refer
     return make_reference(evidence, case.codes, box)
 
 
-def _count_pieces(mask: np.ndarray) -> int:
-    return cc3d.connected_components(mask, return_N=True)[1]
-
-
 def _score(reference: Reference, settings: Postprocessing) -> float:
     """The mean of Dice and clDice, less a little for a wrong number of pieces."""
-    found = (postprocess(reference.evidence, settings)[0][reference.box] > 0) & reference.counted
+    whole = (postprocess(reference.evidence, settings)[0] > 0) & reference.counted
+    found = whole[reference.box]
     hits = np.count_nonzero(found & reference.vessels)
     dice = 2 * hits / (np.count_nonzero(found) + np.count_nonzero(reference.vessels) or 1)
     if dice < 0.05:  # nothing to tell apart, and thinning a mask of noise takes long
@@ -67,7 +63,9 @@ def _score(reference: Reference, settings: Postprocessing) -> float:
     precision = reference.vessels[tuple(centreline_points(found, reference.evidence.spacing).T)].mean()
     recall = found[reference.skeleton].mean()
     centreline_dice = 2 * precision * recall / max(precision + recall, 1e-9)
-    miscount = abs(log((_count_pieces(found) + 1) / (reference.pieces + 1)))
+    # A slab holds too few pieces to count, and cuts the others up.
+    pieces = cc3d.connected_components(whole, return_N=True)[1]
+    miscount = abs(log((pieces + 1) / (len(reference.piece_sizes_mm3) + 1)))
     return float(dice + centreline_dice) / 2 - _PIECE_COUNT_WEIGHT * miscount
 
 

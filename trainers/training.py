@@ -65,7 +65,7 @@ def train(
         fold_settings = shared_settings
         if not (shared_settings.steps or shared_settings.minutes):
             fold_settings = shared_settings.model_copy(
-                update={"steps": trainer_type.budget(len(roles.fitted), chosen_device)}
+                update={"steps": trainer_type.budget(data.plan, len(roles.fitted), chosen_device)}
             )
         folder = data.workspace.folder / name / f"fold_{fold}"
         start = _initial_model(init, folder) if init else None
