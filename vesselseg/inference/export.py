@@ -22,6 +22,7 @@ from vesselseg.networks.base import Network, class_probabilities
 
 METADATA_KEY = "vesselseg"
 _OPSET = 18
+_OLDEST_TORCH = "2.9"
 _MOST_BYTES = 2**31 - 2**24  # a protocol buffer's limit, less room for the graph
 _EXPORTER_LOGS = ("torch.onnx", "torch.export", "torch._export", "onnxscript", "onnx_ir")
 
@@ -44,6 +45,8 @@ def export_onnx(model: PathLike, output: PathLike, folds: Sequence[int | str] | 
     output = Path(output)
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise InputError("Export needs onnx and onnxscript. Install them: pip install onnx onnxscript")
+    if torch.__version__ < _OLDEST_TORCH:
+        raise InputError(f"Export needs torch {_OLDEST_TORCH} or later; older ones write broken 3D graphs.")
     if output.suffix.lower() != ".onnx" or output.is_dir():
         raise InputError(f"The output must be a file whose name ends in .onnx, not {output}.")
     if is_nnunet_model(Path(model)):
@@ -68,7 +71,7 @@ def _fixed_size(card: ModelCard) -> Sequence[int] | None:
 
 def _trace(ensemble: _Ensemble, card: ModelCard, network: Network) -> Any:
     """The ONNX `ModelProto`."""
-    free: dict[int, Any] = {0: torch.export.Dim("batch")}
+    free: dict[int, Any] = {0: torch.export.Dim("batch", min=2)}  # a bound on tracing, not on the graph
     if (size := _fixed_size(card)) is None:
         # Unequal, and above 1 on the coarsest level, so that the exporter assumes nothing of them.
         size = [count * step for count, step in zip((3, 4, 5), network.multiple, strict=True)]
