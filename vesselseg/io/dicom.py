@@ -123,6 +123,7 @@ def _is_document(file: Path) -> bool:
 
 
 def _header(path: Path) -> _Image:
+    _check_end_mark(path)
     with reader_for(path, "GDCMImageIO") as reader:
         tags = {
             tag: reader.GetMetaData(tag).strip() if reader.HasMetaDataKey(tag) else ""
@@ -176,13 +177,23 @@ def _voxels(image: _Image) -> np.ndarray:
         return voxels_of(reader.Execute())
 
 
-def _check_whole(path: Path, voxel_bytes: int) -> None:
-    """GDCM fills a cut-off file up with zeros, and compressed pixel data must reach its end mark."""
+def _pixel_data(content: bytes) -> list[tuple[int, int]]:
+    """The start and the stated length of each element of pixel data. An icon has one too."""
+    return [(found.end(), int.from_bytes(found[1], "little")) for found in _PIXEL_DATA.finditer(content)]
+
+
+def _check_end_mark(path: Path) -> None:
+    """Compressed pixel data must reach its end mark, or GDCM may allocate gigabytes just for the header."""
     content = path.read_bytes()
-    for found in _PIXEL_DATA.finditer(content):
-        length = int.from_bytes(found[1], "little")
-        if length == 0xFFFFFFFF:
-            if content.find(_END_MARK, found.end()) < 0:
-                raise InputError(CUT_OFF)
-        elif length in (voxel_bytes, voxel_bytes + 1) and found.end() + length > len(content):
+    if any(
+        length == 0xFFFFFFFF and content.find(_END_MARK, start) < 0 for start, length in _pixel_data(content)
+    ):
+        raise InputError(CUT_OFF)
+
+
+def _check_whole(path: Path, voxel_bytes: int) -> None:
+    """GDCM fills a cut-off file up with zeros."""
+    content = path.read_bytes()
+    for start, length in _pixel_data(content):
+        if length in (voxel_bytes, voxel_bytes + 1) and start + length > len(content):
             raise InputError(CUT_OFF)
