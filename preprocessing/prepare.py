@@ -16,7 +16,8 @@ from vesselseg.planners.plan import PerScan, Preprocessing, Window
 
 logger = logging.getLogger(__name__)
 
-_WRONG_SCALE = 8  # a tenfold error still counts after the usual spread of spacings
+# A tenfold unit still counts after the usual spread of spacings, while 5 mm slices pass beside 0.6 mm ones.
+_WRONG_ON_ALL_AXES, _WRONG_ON_ONE_AXIS = 8, 9.5
 _MOST_VOXELS = 2**32
 _FARTHEST_STDS = 50
 _LEAST_CT_RANGE = 50
@@ -42,12 +43,14 @@ class Prepared:
 
 def check_scale(shape: Sequence[int], spacing: Sequence[float], target: Sequence[float], whose: str) -> None:
     """Refuse a spacing so far from the target that its unit must be wrong. An axis of one voxel has none."""
-    ratios = np.where(np.array(shape) > 1, np.divide(spacing, target), 1)
-    if np.maximum(ratios, 1 / ratios).max() >= _WRONG_SCALE or prod(shape) * ratios.prod() > _MOST_VOXELS:
+    ratios = np.divide(spacing, target)[np.array(shape) > 1]
+    off = np.maximum(ratios, 1 / ratios)
+    is_far = off.size and (off.max() >= _WRONG_ON_ONE_AXIS or off.min() >= _WRONG_ON_ALL_AXES)
+    if is_far or prod(shape) * ratios.prod() > _MOST_VOXELS:
         own, wanted = (" × ".join(f"{step:.4g}" for step in steps) for steps in (spacing, target))
         raise InputError(
             f"Its spacing is {own} mm, too far from the {wanted} mm of {whose}."
-            " Correct the spacing or the unit in its header."
+            " Correct the spacing or the unit in its header, if it is wrong."
         )
 
 

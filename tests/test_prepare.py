@@ -39,6 +39,10 @@ def test_a_spacing_ten_times_off_is_refused_with_both(step):
         prepared(np.zeros((9, 9, 9)), np.diag([step, step, step, 1]))
 
 
+def test_thick_slices_are_no_wrong_unit():
+    assert prepared(np.zeros((9, 9, 4)), np.diag([1, 1, 8.5, 1])).volume.shape == (1, 34, 9, 9)
+
+
 def test_a_scans_own_scale_ignores_gain_offset_and_a_hot_voxel():
     voxels = np.random.default_rng(0).normal(size=(40, 40, 40))
     changed = 300 * voxels + 5000

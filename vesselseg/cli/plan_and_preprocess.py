@@ -42,8 +42,11 @@ def run(arguments: Namespace) -> int:
         has_gpu = shutil.which("nvidia-smi") is not None  # asking torch would take longer than planning
         folds = [str(fold) for fold in range(len(planned.splits) if has_gpu else 1)]
         words = ["vesselseg", "train", dataset, *folds, "--workdir", str(arguments.workdir)]
-        if len(planned.unlabelled) >= 2 * len(planned.labelled):
-            words += ["-tr", "DiCoTrainer" if has_gpu else "MeanTeacherTrainer"]
         print(f"{len(planned.labelled)} labelled and {len(planned.unlabelled)} unlabelled cases. Next:")
         print(f"  {shlex.join(words)}")
+        if planned.unlabelled:
+            trainer = "DiCoTrainer" if has_gpu else "MeanTeacherTrainer"
+            print(
+                f"To see whether the unlabelled ones help, add -tr {trainer}, then run `vesselseg compare`."
+            )
     return 0
