@@ -15,6 +15,7 @@ from vesselseg.planners.plan import Record
 
 _PERCENTILES = (0.5, 10, 50, 90, 99.5)
 _SAMPLES = 50_000
+_RADII = 2000
 _SURROUNDINGS_VOXELS = 16
 AIR_HU = -1000  # CT values below this are filler
 
@@ -100,7 +101,7 @@ def fingerprint_case(
             annotated = int(np.count_nonzero(classes != ignore))
         share = np.count_nonzero(vessels) / max(annotated, 1)
         if share:
-            radii = describe(centreline(vessels, spacing)[1])
+            radii = describe(centreline(vessels, spacing, most=_RADII)[1])
             for name, points in _in_and_around(vessels).items():
                 for sample, volume in zip(samples, volumes, strict=True):
                     sample[name] = volume[points]

@@ -23,6 +23,8 @@ _PIECE_VOXELS = (10, 25, 50, 100, 140, 200)
 _GAP_VOXELS = 6
 _PIECE_COUNT_WEIGHT = 0.02  # the cost of being off in the number of pieces by a factor of e
 _MOST_LABEL_LOST = 0.02  # the share of the labels' own volume that the piece filter may be able to remove
+_HOPELESS_DICE = 0.3
+_WORTH_REPAIRING = 0.6  # under this score a mask has worse faults than gaps, and countless loose ends
 _MARGIN = 0.002  # a smaller gain is noise, and leaves the simpler choice
 
 
@@ -58,7 +60,7 @@ def _score(reference: Reference, settings: Postprocessing) -> float:
     found = whole[reference.box]
     hits = np.count_nonzero(found & reference.vessels)
     dice = 2 * hits / (np.count_nonzero(found) + np.count_nonzero(reference.vessels) or 1)
-    if dice < 0.05:  # nothing to tell apart, and thinning a mask of noise takes long
+    if dice < _HOPELESS_DICE:  # thinning a mask of whole organs or of noise takes long
         return dice - 1
     precision = reference.vessels[tuple(centreline_points(found, reference.evidence.spacing).T)].mean()
     recall = found[reference.skeleton].mean()
@@ -93,6 +95,8 @@ def calibrate(references: Sequence[Reference]) -> Postprocessing:
         return float(np.mean([_score(reference, settings) for reference in references]))
 
     for name, values in _steps(references):
+        if name == "gap_repair" and score(best) < _WORTH_REPAIRING:
+            continue
         rival = max((best.model_copy(update={name: value}) for value in values), key=score, default=best)
         if score(rival) > score(best) + _MARGIN:
             best = rival

@@ -17,14 +17,18 @@ def centreline_points(mask: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
     return thin(nonzero_points(mask), spacing)
 
 
-def centreline(mask: np.ndarray, spacing: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+def centreline(
+    mask: np.ndarray, spacing: Sequence[float], *, most: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The indices (N, 3) of a one-voxel-thin line through every vessel, and the radii (N,) there in mm.
 
     Every voxel of `mask` that is not 0 is vessel. The lines keep its pieces and loops. The radii are quick
-    inscribed ones, good to half a voxel; `fitting` makes them exact.
+    inscribed ones, good to half a voxel; `fitting` makes them exact. `most` asks for an even sample.
     """
     points = nonzero_points(mask)
     line = thin(points, spacing)
+    if most:
+        line = line[:: len(line) // most + 1]
     return line, inscribed_radii(line, VoxelSet(points), mask.shape, spacing)
 
 
