@@ -7,6 +7,7 @@ import shutil
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -104,6 +105,7 @@ class Loop:
         if cluster.world_size() == 1:
             return trainer
         cluster.connect()
+        warnings.filterwarnings("ignore", "Grad strides do not match")  # they differ along axes of length 1
         return nn.parallel.DistributedDataParallel(trainer)
 
     def _should_compile(self, steps_taken: int) -> bool:

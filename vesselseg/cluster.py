@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import time
 from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -37,8 +38,15 @@ def connect() -> Any:
     if not dist.is_initialized():
         on_gpu = torch.cuda.is_available() and dist.is_nccl_available()
         dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", timeout=_PATIENCE)
-        atexit.register(dist.destroy_process_group)
+        atexit.register(_leave, dist)
     return dist
+
+
+def _leave(dist: Any) -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    # gloo's threads need the interpreter to free their last tensors, and abort the process if it is gone.
+    time.sleep(0.5)
 
 
 def gather(value: T) -> list[T]:
