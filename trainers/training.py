@@ -43,9 +43,7 @@ def train(
     `steps` or `minutes` is the budget per fold. `init` is a model to fine-tune. A finished model is only
     replaced with `overwrite`.
     """
-    trainer_type = TRAINERS.load(trainer) if isinstance(trainer, str) else trainer
-    if not (isinstance(trainer_type, type) and issubclass(trainer_type, Trainer)):
-        raise InputError(f"{trainer} is not a subclass of vesselseg.trainers.base.Trainer.")
+    trainer_type = find_trainer(trainer)
     name = name or trainer_type.__name__
     if Path(name).name != name or name.lower() == "cache" or name.startswith("."):
         raise InputError(f"A run cannot be named {name!r}. Give a plain folder name other than 'cache'.")
@@ -73,6 +71,13 @@ def train(
     if not jobs:
         raise InputError("Give a fold to train: a number, or all.")
     return [job.run(overwrite=overwrite) for job in jobs]
+
+
+def find_trainer(trainer: str | type[Trainer]) -> type[Trainer]:
+    found = TRAINERS.load(trainer) if isinstance(trainer, str) else trainer
+    if not (isinstance(found, type) and issubclass(found, Trainer)):
+        raise InputError(f"{trainer} is not a trainer: a subclass of vesselseg.trainers.base.Trainer.")
+    return found
 
 
 def resolve_settings(

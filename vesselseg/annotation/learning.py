@@ -7,17 +7,15 @@ from pathlib import Path
 from vesselseg.annotation.intake import cohort_of
 from vesselseg.annotation.project import Project
 from vesselseg.annotation.state import Round, Training
-from vesselseg.errors import InputError
 from vesselseg.inference.device import choose_device
 from vesselseg.inference.model_file import read_card
 from vesselseg.io.files import atomic_path, write_json
 from vesselseg.io.model_paths import MODEL_FILE
 from vesselseg.io.stamps import digest
 from vesselseg.planners.plan import Plan, Workspace
-from vesselseg.plugins import TRAINERS
 from vesselseg.preprocessing.pipeline import plan_and_preprocess
 from vesselseg.trainers.base import Trainer
-from vesselseg.trainers.training import resolve_settings, train
+from vesselseg.trainers.training import find_trainer, resolve_settings, train
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +24,7 @@ _MOST_UNLABELLED = 32  # a round's steps cannot use more, and each costs time an
 
 def train_round(project: Project, training: Training, device: str) -> None:
     """Train the next round's model, or fine-tune the last one, and add the round to the state."""
-    trainer_type = TRAINERS.load(training.trainer)
-    if not (isinstance(trainer_type, type) and issubclass(trainer_type, Trainer)):
-        raise InputError(f"{training.trainer} is not a trainer. `vesselseg list` shows them.")
+    trainer_type = find_trainer(training.trainer)
     labels, number = project.label_digests(), project.round + 1
     dataset, workdir = project.work / "cases", project.work / "runs"
     cases = _write_view(project, dataset, with_unlabelled=trainer_type.uses_unlabelled)
