@@ -64,6 +64,22 @@ def test_big_endian_sheared_ras(tmp_path, encoding, data):
     assert_is_scan(read_scan(nrrd(tmp_path / "a.nrrd", encoding=encoding, data=data)), affine=SHEARED)
 
 
+def test_fields_in_capitals_and_bytes_to_skip(tmp_path):
+    geometry = DIRECTIONS + '\nSpace Units: "um" "um" "um"\nbyte skip: 2'
+    path = nrrd(
+        tmp_path / "a.nrrd", geometry, encoding="gzip", data=gzip.compress(b"no" + VOXELS.tobytes("F"))
+    )
+    path.write_bytes(path.read_bytes().replace(b"endian: big", b"Endian: little"))
+    assert_is_scan(read_scan(path), affine=np.diag([1e-3, 1e-3, 1e-3, 1]) @ SHEARED)
+
+
+@pytest.mark.parametrize("field", [b"BinaryDataByteOrderMSB", b"ElementByteOrderMSB"])
+def test_big_endian_compressed_metaimage(tmp_path, field):
+    path = save(tmp_path / "zipped.mha", VOXELS.byteswap())
+    path.write_bytes(path.read_bytes().replace(b"BinaryDataByteOrderMSB = False", field + b" = True"))
+    assert_is_scan(read_scan(path))
+
+
 @pytest.mark.parametrize("unit", ["um", "microns", "µm"])
 def test_microns_are_converted_and_written_back(tmp_path, unit):
     grid = read_grid(nrrd(tmp_path / "a.nrrd", DIRECTIONS + "\nspace units:" + f' "{unit}"' * 3))

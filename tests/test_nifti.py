@@ -45,6 +45,24 @@ def test_slope_and_intercept(tmp_path, slope, intercept, expected):
     assert_is_scan(read_scan(path), expected)
 
 
+@pytest.mark.parametrize(
+    ("stored", "dtype", "intercept", "held"),
+    [
+        ([0, 4095], "<u2", -1024, np.int16),
+        ([0, 65535], ">u2", -32768, np.int16),
+        ([-32768, -1], "<i2", 32768, np.int16),
+        ([0, 65535], "<u2", -1024, np.float32),
+        ([-32768, 0], "<i2", -1, np.float32),
+        ([0, 9], "<i2", 0.5, np.float32),
+    ],
+)
+def test_a_whole_intercept_keeps_16_bits_where_the_values_fit(tmp_path, stored, dtype, intercept, held):
+    header = nib.Nifti1Header(endianness=dtype[0])
+    nib.Nifti1Image(np.array([[stored]], dtype), AFFINE, header, dtype=dtype).to_filename(tmp_path / "a.nii")
+    voxels = read_scan(edit_header(tmp_path / "a.nii", scl_slope=1, scl_inter=intercept)).voxels
+    assert (voxels.ravel().tolist(), voxels.dtype) == ([value + intercept for value in stored], held)
+
+
 def test_content_decides_whether_a_file_is_zipped(tmp_path):
     plain = save(tmp_path / "a.nii").read_bytes()
     (tmp_path / "b.NII.GZ").write_bytes(plain)

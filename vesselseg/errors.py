@@ -1,4 +1,4 @@
-"""The one error that users are meant to read."""
+"""The one error that users are meant to read, and the phrases that its messages share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,7 +10,19 @@ class InputError(ValueError):
 
 def unknown_name(kind: str, name: str, choices: Iterable[str]) -> InputError:
     """An error for a name that is not among `choices`, with the nearest one that is."""
-    by_lower_case = {choice.lower(): choice for choice in choices}
-    nearest = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.4)
-    hint = f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
-    return InputError(f"There is no {kind} {name!r}.{hint} Choices: {', '.join(by_lower_case.values())}.")
+    names = list(choices)
+    hint = f" Did you mean {meant}?" if (meant := nearest(name, names, likeness=0.4)) else ""
+    return InputError(f"There is no {kind} {name!r}.{hint} Choices: {', '.join(names)}.")
+
+
+def nearest(name: object, choices: Iterable[str], *, likeness: float = 0.5) -> str | None:
+    """The choice that `name` may be a slip for, in any case. A `likeness` of 1 allows no other slip."""
+    by_lower_case = {str(choice).lower(): choice for choice in choices}
+    matches = get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=likeness)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def listed(names: Iterable[str], most: int = 10) -> str:
+    """The first names in order, and how many more there are."""
+    ordered = sorted(names)
+    return ", ".join(ordered[:most]) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")

@@ -85,14 +85,19 @@ def refuse_overwriting(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) 
     folders = [folder for root in roots for folder in _visible(root) if _belongs_to_dataset(folder)]
     linked = [file for folder in folders if folder.is_dir() for _, file in volumes_in(folder)]
     protected = {_identity(path): path for path in (*linked, *files) if path.exists()}
+    real_folders = set(map(Path.resolve, folders))
+    cleared: set[Path] = set()
     for output in map(Path, outputs):
-        if output.resolve().exists() and (source := protected.get(_identity(output.resolve()))):
+        real = output.resolve()
+        if real.exists() and (source := protected.get(_identity(real))):
             raise InputError(printable(f"{output} would overwrite {source}. Write elsewhere."))
-        for folder in {output.absolute().parent, output.parent.resolve(), output.resolve().parent}:
-            if _belongs_to_dataset(folder) or folder in map(Path.resolve, folders):
+        places = {output.absolute().parent, output.parent.resolve(), real.parent}
+        for folder in places - cleared:
+            if _belongs_to_dataset(folder) or folder in real_folders:
                 raise InputError(
                     printable(f"{output} would land among a dataset's files, in {folder}. Write elsewhere.")
                 )
+        cleared |= places
 
 
 def _identity(path: Path) -> tuple[int, int] | Path:

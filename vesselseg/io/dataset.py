@@ -6,16 +6,16 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from vesselseg.errors import InputError, unknown_name
+from vesselseg.errors import InputError, listed, unknown_name
 from vesselseg.io import plain_dataset
 from vesselseg.io.cases import masks_in, scans_in
+from vesselseg.io.classes import Labels
 from vesselseg.io.dataset_json import DatasetJson, ListedCase
 from vesselseg.io.files import PathLike, printable
 from vesselseg.io.formats import FaultyCase, faulty_case
 from vesselseg.io.json_files import read_json
-from vesselseg.io.labels import Labels
 from vesselseg.io.modality import is_ct
-from vesselseg.io.splits import Splits, listed, read_splits, split_faults
+from vesselseg.io.splits import Splits, read_splits, split_faults
 
 __all__ = ["Case", "Dataset", "find_dataset", "is_ct", "load_dataset"]
 

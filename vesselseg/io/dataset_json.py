@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from vesselseg.io.labels import checked_names
+from vesselseg.io.classes import checked_names
 
 
 class ListedCase(BaseModel):

@@ -37,6 +37,7 @@ class _Image:
     series_number: str
     is_placed: bool
     is_grey: bool
+    is_whole: bool
 
 
 def read_grid(path: Path) -> Grid:
@@ -123,16 +124,19 @@ def _is_document(file: Path) -> bool:
 
 
 def _header(path: Path) -> _Image:
-    _check_end_mark(path)
+    content = path.read_bytes()
+    _check_end_mark(content)
     with reader_for(path, "GDCMImageIO") as reader:
+        reader.ReadImageInformation()
         tags = {
             tag: reader.GetMetaData(tag).strip() if reader.HasMetaDataKey(tag) else ""
-            for tag in (_SERIES, _SERIES_NUMBER, _POSITION)
+            for tag in (_SERIES, _SERIES_NUMBER, _POSITION, _BITS)
         }
         grid, is_grey = grid_of(reader), reader.GetNumberOfComponents() == 1
-    check_room(math.prod(grid.shape) // _BEST_CODEC_RATIO, path.stat().st_size, deflated=True)
+    check_room(math.prod(grid.shape) // _BEST_CODEC_RATIO, len(content), deflated=True)
     number = tags[_SERIES_NUMBER] if tags[_SERIES_NUMBER].isdigit() else "?"
-    return _Image(path, grid, tags[_SERIES], number, bool(tags[_POSITION]), is_grey)
+    is_whole = tags[_BITS].isdigit() and _is_whole(content, math.prod(grid.shape) * int(tags[_BITS]) // 8)
+    return _Image(path, grid, tags[_SERIES], number, bool(tags[_POSITION]), is_grey, is_whole)
 
 
 def _main_series(images: list[_Image], folder: Path) -> list[_Image]:
@@ -173,7 +177,8 @@ def _are_alike(one: Grid, other: Grid) -> bool:
 
 def _voxels(image: _Image) -> np.ndarray:
     with naming(image.path.name), reader_for(image.path, "GDCMImageIO") as reader:
-        _check_whole(image.path, math.prod(image.grid.shape) * int(reader.GetMetaData(_BITS)) // 8)
+        if not image.is_whole:
+            raise InputError(CUT_OFF)
         return voxels_of(reader.Execute())
 
 
@@ -182,18 +187,15 @@ def _pixel_data(content: bytes) -> list[tuple[int, int]]:
     return [(found.end(), int.from_bytes(found[1], "little")) for found in _PIXEL_DATA.finditer(content)]
 
 
-def _check_end_mark(path: Path) -> None:
+def _check_end_mark(content: bytes) -> None:
     """Compressed pixel data must reach its end mark, or GDCM may allocate gigabytes just for the header."""
-    content = path.read_bytes()
     if any(
         length == 0xFFFFFFFF and content.find(_END_MARK, start) < 0 for start, length in _pixel_data(content)
     ):
         raise InputError(CUT_OFF)
 
 
-def _check_whole(path: Path, voxel_bytes: int) -> None:
+def _is_whole(content: bytes, voxel_bytes: int) -> bool:
     """GDCM fills a cut-off file up with zeros."""
-    content = path.read_bytes()
-    for start, length in _pixel_data(content):
-        if length in (voxel_bytes, voxel_bytes + 1) and start + length > len(content):
-            raise InputError(CUT_OFF)
+    lengths = (voxel_bytes, voxel_bytes + 1)
+    return all(start + length <= len(content) for start, length in _pixel_data(content) if length in lengths)

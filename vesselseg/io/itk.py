@@ -13,7 +13,7 @@ import SimpleITK as sitk
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.io.headers import DAMAGED, LPS_TO_RAS, NOT_GREY, Stored, check_limits, make_grid, volume_shape
-from vesselseg.io.text_headers import TextHeader, check_data, read_text_header
+from vesselseg.io.text_headers import TextHeader, check_data_size, inflate, read_text_header
 
 
 class _Buffer:
@@ -26,7 +26,7 @@ class _Buffer:
 
 
 def read_grid(path: Path) -> Grid:
-    with _opened(path, to_the_end=False) as (_, grid):
+    with _opened(path) as (_, _, grid):
         return grid
 
 
@@ -39,8 +39,11 @@ def read(path: Path) -> tuple[np.ndarray, Grid]:
 
 def read_layers(path: Path) -> tuple[np.ndarray, Grid]:
     """The voxels as (component, i, j, k), and their grid."""
-    with _opened(path, to_the_end=True) as (reader, grid):
-        return voxels_of(reader.Execute()).reshape((-1, *grid.shape), order="F"), grid
+    with _opened(path) as (header, reader, grid):
+        voxels = _inflated(header, reader) if header.is_deflated and not header.skips_data else None
+        if voxels is None:
+            voxels = voxels_of(reader.Execute())
+        return voxels.reshape((-1, *grid.shape), order="F"), grid
 
 
 def from_image(image: sitk.Image) -> tuple[np.ndarray, Grid]:
@@ -64,31 +67,43 @@ def grid_of(image: sitk.Image | sitk.ImageFileReader, unit: str = "mm") -> Grid:
 
 @contextmanager
 def reader_for(path: Path, image_io: str, *, data_name: str | None = None) -> Iterator[sitk.ImageFileReader]:
-    """A reader that has read the header. ITK's errors quote headers, so their text is not passed on."""
+    """ITK's errors quote headers, so their text is not passed on."""
     with _safely_named(path, data_name) as name:
         reader = sitk.ImageFileReader()
         reader.SetImageIO(image_io)
         reader.SetFileName(name)
         try:
-            reader.ReadImageInformation()
             yield reader
         except RuntimeError:
             raise InputError(DAMAGED) from None
 
 
 @contextmanager
-def _opened(path: Path, *, to_the_end: bool) -> Iterator[tuple[sitk.ImageFileReader, Grid]]:
+def _opened(path: Path) -> Iterator[tuple[TextHeader, sitk.ImageFileReader, Grid]]:
     header = read_text_header(path)
     _check_claimed_size(header)
-    check_data(path, header, 0, to_the_end=False)
-    with reader_for(
-        path, "NrrdImageIO" if header.is_nrrd else "MetaImageIO", data_name=header.data_name
-    ) as reader:
+    check_data_size(header, 0)
+    image_io = "NrrdImageIO" if header.is_nrrd else "MetaImageIO"
+    with reader_for(path, image_io, data_name=header.data_name) as reader:
+        reader.ReadImageInformation()
         grid = grid_of(reader, header.unit)
-        one_value = sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID())).itemsize
-        values = math.prod(grid.shape) * reader.GetNumberOfComponents()
-        check_data(path, header, values * one_value, to_the_end=to_the_end)
-        yield reader, grid
+        check_data_size(header, _voxel_bytes(reader))
+        yield header, reader, grid
+
+
+def _dtype(reader: sitk.ImageFileReader) -> np.dtype:
+    return sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
+
+
+def _voxel_bytes(reader: sitk.ImageFileReader) -> int:
+    return math.prod(reader.GetSize()) * reader.GetNumberOfComponents() * _dtype(reader).itemsize
+
+
+def _inflated(header: TextHeader, reader: sitk.ImageFileReader) -> np.ndarray | None:
+    """ITK skips the checksum, so the data is inflated here. None if ITK has to put it in order."""
+    content, dtype = inflate(header, _voxel_bytes(reader)), _dtype(reader)
+    is_in_order = reader.GetNumberOfComponents() == 1 and (dtype.itemsize == 1 or header.is_little_endian)
+    return content.view(dtype.newbyteorder("<")) if content is not None and is_in_order else None
 
 
 def _check_claimed_size(header: TextHeader) -> None:

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from difflib import get_close_matches
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from vesselseg.errors import InputError
+from vesselseg.errors import InputError, nearest
 from vesselseg.io.files import PathLike, naming, printable
 
 T = TypeVar("T")
@@ -62,39 +62,40 @@ def _described(fault: Any, model: Any) -> str:
     if fault["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         keys = _keys_at(model, location[:-1])
         choices = f" Choices: {', '.join(keys)}." if keys else ""
-        nearest = _nearest(location[-1], keys)
-        return f"There is no field {field}.{f' Did you mean {nearest}?' if nearest else ''}{choices}"
+        meant = nearest(location[-1], keys)
+        return f"There is no field {field}.{f' Did you mean {meant}?' if meant else ''}{choices}"
     if fault["type"] == "missing":
         given = fault["input"] if isinstance(fault["input"], dict) else {}
-        nearest = _nearest(location[-1], [key for key in given if key not in _keys_at(model, location[:-1])])
-        return f"The field {field} is missing.{f' Is {nearest} meant to be it?' if nearest else ''}"
+        meant = nearest(location[-1], [key for key in given if key not in _keys_at(model, location[:-1])])
+        return f"The field {field} is missing.{f' Is {meant} meant to be it?' if meant else ''}"
     reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
-    if fault["type"] == "model_type":
+    if fault["type"] in ("model_type", "dataclass_type"):
         reason = "Input should be an object in { }"
     if fault["type"] != "value_error" and not isinstance(fault["input"], dict | list):
         reason += f", not {fault['input']!r:.60}"
     return f"{field}: {reason}." if field else f"{reason}."
 
 
-def _nearest(key: object, keys: list[str]) -> str | None:
-    by_lower_case = {str(key).lower(): key for key in keys}
-    matches = get_close_matches(str(key).lower(), by_lower_case, n=1, cutoff=0.5)
-    return by_lower_case[matches[0]] if matches else None
-
-
 def _keys_at(model: Any, location: tuple[str | int, ...]) -> list[str]:
     """The field names of the model that `location` leads to. List positions and dict keys are passed over."""
     models = list(_models_in(model))
     for step in location:
-        fields = [model.model_fields[step] for model in models if step in model.model_fields]
-        models = [inner for field in fields for inner in _models_in(field.annotation)] or models
-    return [field.alias or name for model in models for name, field in model.model_fields.items()]
+        annotations = [_fields_of(model).get(step) for model in models]
+        models = [inner for annotation in annotations for inner in _models_in(annotation)] or models
+    return [key for model in models for key in _fields_of(model)]
+
+
+def _fields_of(model: Any) -> dict[Any, Any]:
+    """The type of each field, by its key in JSON."""
+    if is_dataclass(model):
+        return model.__annotations__
+    return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
 
 
 def _models_in(annotation: Any) -> Iterator[Any]:
     if isinstance(annotation, TypeAdapter):
         annotation = annotation._type
-    if not get_args(annotation) and isinstance(annotation, type) and issubclass(annotation, BaseModel):
+    if is_dataclass(annotation) or isinstance(annotation, type(BaseModel)):
         yield annotation
     for argument in get_args(annotation):
         yield from _models_in(argument)

@@ -1,23 +1,22 @@
-"""The classes of a dataset, and label maps that are checked against them."""
+"""Reading label maps, checked against a dataset's classes and put on their image's grid."""
 
 import os
-import re
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.io.alignment import align
+from vesselseg.io.classes import HIGHEST_CLASS, Labels
 from vesselseg.io.files import PathLike, naming
-from vesselseg.io.formats import is_nrrd, reader_name
+from vesselseg.io.formats import reader_name
 from vesselseg.io.scans import IN_MEMORY, Scan, as_scan, read_scan
+from vesselseg.io.slicer import read_segmentation, read_segments, read_union
 from vesselseg.io.voxels import pieces
 
-HIGHEST_CLASS = 2**16 - 1
 _WHITE = (255, 65535)  # how image editors store a binary mask
 _ROUNDING = 0.01
 _FEW_CLASSES = 16
@@ -25,57 +24,6 @@ _GREY = (
     "It holds grey values, not class numbers. Either it was interpolated (resample labels with nearest "
     "neighbour), or image and label are swapped."
 )
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+|\d+")
-_SIDE_WORD = re.compile(
-    r"[lr]t?|lad|lcx|[lr]ca|(left|right|link[es]|recht[es]|gauche|droit|sinist|dext|izquierd|derech).*"
-    r"|.*(left|(?<!b)right)|.*[左右].*"
-)
-
-
-def checked_names(given: dict[str, int]) -> dict[str, int]:
-    """Classes in the order of their numbers, with one spelling of `background` and `ignore`."""
-    names: dict[str, int] = {"background": 0}
-    for name, value in sorted(given.items(), key=lambda item: item[1]):
-        plain = name.strip().lower()
-        if not 0 <= value <= HIGHEST_CLASS:
-            raise ValueError(f"{name!r} is {value}, but class numbers go from 0 to {HIGHEST_CLASS}")
-        if (plain == "background" and value) or (plain == "ignore" and not value):
-            raise ValueError(f"{name!r} is {value}, but 0 and only 0 is the background")
-        if value and value in names.values():
-            raise ValueError(f"{name!r} shares the number {value} with another class")
-        if value:
-            names["ignore" if plain == "ignore" else name] = value
-    if not names.keys() - {"background", "ignore"}:
-        raise ValueError('There is no class to segment. Add one, such as "vessel": 1')
-    return names
-
-
-class Labels(BaseModel):
-    """Class numbers by name. `background` is 0, `ignore` marks unlabelled voxels, and gaps are allowed."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    names: Annotated[dict[str, int], AfterValidator(checked_names)]
-
-    @property
-    def foreground(self) -> dict[str, int]:
-        """The classes to segment, in the order of their numbers."""
-        return {name: value for name, value in self.names.items() if value and name != "ignore"}
-
-    @property
-    def ignore(self) -> int | None:
-        return self.names.get("ignore")
-
-    @property
-    def sided(self) -> bool:
-        """Whether the names tell left from right, so that mirroring a scan would change its classes."""
-        words = [[word.lower() for word in _WORD.findall(name)] for name in self.foreground]
-        names = {"".join(name) for name in words}
-        return (
-            any(_SIDE_WORD.fullmatch(word) for name in words for word in name)
-            or any(name.startswith("l") and f"r{name[1:]}" in names for name in names)
-            or any(name.endswith("l") and f"{name[:-1]}r" in names for name in names)
-        )
 
 
 def read_labels(path: PathLike, *, labels: Labels | None = None, onto: Grid | None = None) -> Scan:
@@ -84,22 +32,17 @@ def read_labels(path: PathLike, *, labels: Labels | None = None, onto: Grid | No
     The file's class numbers are kept, except that a 0/255 mask holds class 1 and that Slicer's segments
     are matched to `labels` by name.
     """
-    reader = reader_name(path)
-    if is_nrrd(Path(path)):
-        from vesselseg.io.slicer import read_segmentation
-
-        with naming(path):
-            if segmentation := read_segmentation(Path(path), labels):
-                return _on_grid(Scan(*segmentation), onto)
-    if reader == "tiff" and onto is not None:
-        from vesselseg.io import tiff
-
-        with naming(path):
-            scan = Scan(*tiff.read(Path(path), like=onto))
-    else:
-        scan = read_scan(path)
+    reader, file = reader_name(path), Path(path)
     with naming(path):
-        return _on_grid(Scan(_class_numbers(scan.voxels, labels), scan.grid), onto)
+        if segments := read_segments(file):
+            return _on_grid(Scan(*read_segmentation(file, segments, labels)), onto)
+        if reader == "tiff" and onto is not None:
+            from vesselseg.io import tiff
+
+            return _checked(Scan(*tiff.read(file, like=onto)), labels, onto)
+    scan = read_scan(path)
+    with naming(path):
+        return _checked(scan, labels, onto)
 
 
 def as_labels(
@@ -112,17 +55,15 @@ def as_labels(
         affine = onto.affine
     scan = as_scan(source, affine)
     with naming(IN_MEMORY):
-        return _on_grid(Scan(_class_numbers(scan.voxels, labels), scan.grid), onto)
+        return _checked(scan, labels, onto)
 
 
 def read_mask(path: PathLike, onto: Grid) -> np.ndarray:
     """Where a label map is not background, as booleans on `onto`."""
     if reader_name(path) == "itk":
-        from vesselseg.io.slicer import read_union
-
         with naming(path):
-            if union := read_union(Path(path)):
-                return _on_grid(Scan(*union), onto).voxels
+            if read_segments(Path(path)):
+                return _on_grid(Scan(*read_union(Path(path))), onto).voxels
     return read_labels(path, onto=onto).voxels != 0
 
 
@@ -133,6 +74,10 @@ def count_classes(voxels: np.ndarray) -> dict[int, int]:
         tally = np.bincount(piece[piece != 0])
         counts.update({int(value): int(tally[value]) for value in np.flatnonzero(tally)})
     return dict(sorted(counts.items()))
+
+
+def _checked(scan: Scan, labels: Labels | None, onto: Grid | None) -> Scan:
+    return _on_grid(Scan(_class_numbers(scan.voxels, labels), scan.grid), onto)
 
 
 def _on_grid(scan: Scan, onto: Grid | None) -> Scan:

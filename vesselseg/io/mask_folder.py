@@ -64,7 +64,7 @@ class MaskFolder:
             return mask
 
         # torchrun ends all processes when one fails, so none reports a bad case before the others are done.
-        return cluster.gather_outcomes(run_cases(update, mine, title="segmenting", workers=workers))
+        return cluster.gather_outcomes(run_cases(update, mine, title="Segmenting", workers=workers))
 
     def wrote(self, case: str, path: Path) -> bool:
         """Whether the file is, to the byte, the mask that was written here for the case."""
@@ -74,12 +74,8 @@ class MaskFolder:
         """Take an older mask away. One that someone else wrote, or edited, is moved aside."""
         mask = self.mask(case)
         if mask.exists() and not self.wrote(case, mask):
-            kept = (
-                self.folder
-                / "replaced"
-                / f"{time.strftime('%Y-%m-%d')}_{content_digest(mask)[:8]}"
-                / mask.name
-            )
+            version = f"{time.strftime('%Y-%m-%d')}_{content_digest(mask)[:8]}"
+            kept = self.folder / "replaced" / version / mask.name
             kept.parent.mkdir(parents=True, exist_ok=True)
             mask.replace(kept)
             logger.warning("%s was edited or came from elsewhere, so it was moved to %s.", mask, kept)

@@ -55,18 +55,12 @@ def read(path: Path) -> tuple[np.ndarray, Grid]:
     with _opened(path) as (stream, header):
         grid = grid_of(header)
         _warn_if_forms_disagree(header, grid, path)
-        stored = header.get_data_dtype()
-        slope, intercept = _scaling(header)
-        scaled = (slope, intercept) != (1, 0)
-        voxels = np.empty(grid.shape, np.float32 if scaled else working_dtype(stored), order="F")
         stream.read(_voxel_offset(header) - header.sizeof_hdr)
-        for piece in pieces(voxels):
-            content = stream.read(piece.size * stored.itemsize)
-            if len(content) < piece.size * stored.itemsize:
-                raise InputError(CUT_OFF)
-            values = np.frombuffer(content, stored)
-            with np.errstate(over="ignore", invalid="ignore"):
-                piece[:] = values * np.float64(slope) + intercept if scaled else values
+        stored, (slope, intercept) = header.get_data_dtype(), _scaling(header)
+        if slope == 1 and intercept % 1 == 0 and stored.kind in "iu" and stored.itemsize == 2:
+            voxels = _shifted(_read_voxels(stream, grid, stored), int(intercept))
+        else:
+            voxels = _read_voxels(stream, grid, stored, slope, intercept)
         if stream.read(1) and len(stream.read(MOST_SURPLUS_BYTES)) == MOST_SURPLUS_BYTES:
             raise InputError(SURPLUS)
     return voxels, grid
@@ -113,6 +107,35 @@ def _opened(path: Path) -> Iterator[tuple[Any, Nifti1Header]]:
             voxel_bytes = math.prod(grid_of(header).shape) * header.get_data_dtype().itemsize
             check_room(_voxel_offset(header) + voxel_bytes, path.stat().st_size, deflated=zipped)
             yield stream, header
+
+
+def _read_voxels(
+    stream: Any, grid: Grid, stored: np.dtype, slope: float = 1, intercept: float = 0
+) -> np.ndarray:
+    scaled = (slope, intercept) != (1, 0)
+    voxels = np.empty(grid.shape, np.float32 if scaled else working_dtype(stored), order="F")
+    for piece in pieces(voxels):
+        content = stream.read(piece.size * stored.itemsize)
+        if len(content) < piece.size * stored.itemsize:
+            raise InputError(CUT_OFF)
+        values = np.frombuffer(content, stored)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if scaled:
+                values = values * np.float64(slope)
+                values += intercept
+            piece[:] = values
+    return voxels
+
+
+def _shifted(voxels: np.ndarray, intercept: int) -> np.ndarray:
+    """16-bit voxels plus a whole number, as CT is stored. They stay in their memory if the sums fit."""
+    if not intercept:
+        return voxels
+    if not -(2**15) <= int(voxels.min()) + intercept <= int(voxels.max()) + intercept < 2**15:
+        return np.add(voxels, float(intercept), dtype=np.float32)
+    shifted = voxels.view(np.int16)
+    shifted += np.int64(intercept).astype(np.int16)  # what wraps round here comes back
+    return shifted
 
 
 def _read_header(stream: Any) -> Nifti1Header:

@@ -1,6 +1,7 @@
 """What dataset.json would say, worked out from the files of a dataset that has none."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,8 +10,8 @@ from statistics import multimode
 from vesselseg.batch import run_cases
 from vesselseg.errors import InputError
 from vesselseg.io.cases import CHANNEL_SUFFIX, volumes_in
-from vesselseg.io.formats import is_nrrd
-from vesselseg.io.labels import Labels, count_classes, read_labels
+from vesselseg.io.classes import Labels
+from vesselseg.io.labels import count_classes, read_labels
 from vesselseg.io.modality import guess_modality
 from vesselseg.io.scans import read_grid, read_scan
 from vesselseg.io.slicer import plain_name, read_segments
@@ -30,8 +31,8 @@ def count_channels(images: Path, labels: Path) -> int:
 
 def guess_channel_name(scans: Sequence[Path]) -> str:
     """`CT` or `intensity`, if some scans spread over the list all say the same."""
-    chosen = {str(path): path for path in scans[:: max(1, len(scans) // _SCANS_LOOKED_AT)]}
-    outcome = run_cases(lambda name: guess_modality(read_scan(chosen[name]).voxels), chosen, title="Modality")
+    chosen = {str(path): path for path in scans[:: math.ceil(len(scans) / _SCANS_LOOKED_AT) or 1]}
+    outcome = run_cases(lambda name: guess_modality(read_scan(chosen[name]).voxels), chosen, title="Sampling")
     guesses = set(outcome.done.values())
     if not guesses:  # the faults of these scans come out when they are read in earnest
         return "intensity"
@@ -51,12 +52,12 @@ def find_classes(files: dict[str, tuple[Path, Path]]) -> Labels:
 
     def classes_of(case: str) -> list[int] | list[str]:
         image, label = files[case]
-        if is_nrrd(label) and (segments := read_segments(label)):
+        if segments := read_segments(label):
             return [segment.name for segment in segments]
         return list(count_classes(read_labels(label, onto=read_grid(image)).voxels))
 
     found = [
-        one for classes in run_cases(classes_of, files, title="Classes").done.values() for one in classes
+        one for classes in run_cases(classes_of, files, title="Reading").done.values() for one in classes
     ]
     values = sorted({one for one in found if isinstance(one, int)})
     segments = {plain_name(one): one for one in found if isinstance(one, str)}

@@ -10,9 +10,10 @@ import numpy as np
 
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
+from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike, atomic_path
+from vesselseg.io.formats import is_nrrd
 from vesselseg.io.headers import LPS_TO_RAS, MM_PER_UNIT, Stored
-from vesselseg.io.labels import Labels
 from vesselseg.io.text_headers import read_text_header
 from vesselseg.io.voxels import write_voxels
 
@@ -35,7 +36,7 @@ def write_segmentation(path: PathLike, voxels: np.ndarray, grid: Grid, labels: L
     """Write a label map with one named, coloured segment per class, also for a class with no voxels."""
     if voxels.shape != tuple(grid.shape):
         raise ValueError(f"Voxels of shape {voxels.shape} do not fit a grid of shape {grid.shape}.")
-    dtype = np.min_scalar_type(max(labels.names.values())).newbyteorder("<")
+    dtype = labels.dtype.newbyteorder("<")
     lines = ["NRRD0004", f"type: {dtype.name}", "endian: little", "encoding: gzip", *_geometry_lines(grid)]
     segments = [(name, value) for name, value in labels.names.items() if value]
     for index, (name, value) in enumerate(segments):
@@ -61,8 +62,8 @@ def write_segmentation(path: PathLike, voxels: np.ndarray, grid: Grid, labels: L
 
 
 def read_segments(path: Path) -> list[Segment]:
-    """The segments that a NRRD header lists. A plain NRRD has none."""
-    fields = read_text_header(path).fields
+    """The segments that a NRRD header lists. A plain NRRD has none, nor has any other file."""
+    fields = read_text_header(path).fields if is_nrrd(path) else {}
     indices = sorted(
         int(key[1]) for key in map(re.compile(r"Segment([0-9]{1,5})_Name").fullmatch, fields) if key
     )
@@ -79,16 +80,13 @@ def read_segments(path: Path) -> list[Segment]:
         raise InputError("A segment's layer or value is not a number. Save it from Slicer again.") from None
 
 
-def read_segmentation(path: Path, labels: Labels | None) -> tuple[np.ndarray, Grid] | None:
-    """One label map from all segments, numbered by `labels`; None for a NRRD without segments.
+def read_segmentation(path: Path, segments: list[Segment], labels: Labels | None) -> tuple[np.ndarray, Grid]:
+    """One label map from the file's segments, numbered by `labels`.
 
     Without `labels`, segments keep their values if these differ, and else count from 1.
     """
     from vesselseg.io.itk import read_layers
 
-    segments = read_segments(path)
-    if not segments:
-        return None
     layers, grid = read_layers(path)
     numbers = _class_numbers(segments, labels)
     voxels = np.zeros(grid.shape, np.min_scalar_type(max(number or 0 for number in numbers)), order="F")
@@ -111,12 +109,10 @@ def read_segmentation(path: Path, labels: Labels | None) -> tuple[np.ndarray, Gr
     return voxels, grid
 
 
-def read_union(path: Path) -> tuple[np.ndarray, Grid] | None:
-    """Where any segment lies, overlapping or not; None for a file without segments."""
+def read_union(path: Path) -> tuple[np.ndarray, Grid]:
+    """Where any segment lies, overlapping or not."""
     from vesselseg.io.itk import read_layers
 
-    if not read_segments(path):
-        return None
     layers, grid = read_layers(path)
     return np.logical_or.reduce(layers), grid
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from vesselseg.errors import listed
 from vesselseg.io.files import PathLike
 from vesselseg.io.json_files import read_json
 
@@ -56,9 +57,3 @@ def split_faults(splits: Splits, labelled_names: Iterable[str]) -> list[str]:
     return [
         f"splits_final.json: {fault} Correct the file, or delete it to get new folds." for fault in faults
     ]
-
-
-def listed(names: Iterable[str], most: int = 10) -> str:
-    """The first names in order, and how many more there are."""
-    ordered = sorted(names)
-    return ", ".join(ordered[:most]) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")
