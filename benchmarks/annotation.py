@@ -16,14 +16,10 @@ import numpy as np
 import pandas as pd
 from timing import run_command, run_python
 
-from vesselseg import draft_scan, load_model
-from vesselseg.annotation.accept import accept_cases
+from vesselseg import annotate_accept, annotate_next, annotate_start, draft_scan, load_model
 from vesselseg.annotation.desk import ITK_SNAP
 from vesselseg.annotation.labelling import correction
-from vesselseg.annotation.next_round import next_round
 from vesselseg.annotation.project import read_project
-from vesselseg.annotation.start import start_project
-from vesselseg.annotation.state import Training
 from vesselseg.io.cases import find_masks, find_scans
 from vesselseg.io.labels import read_labels
 from vesselseg.phantoms.dataset import write_phantom_dataset
@@ -43,16 +39,16 @@ def run_loop(dataset: Path, project: Path, choice: str, seed: int, options: argp
     truth, rows = find_masks(dataset / "labelsTr"), []
     lots = np.random.default_rng(seed).permutation(list(truth)).tolist()
     settings = {"patch_size": [options.patch] * 3} if options.patch else {}
-    training = Training(steps=options.steps, seed=seed, settings=settings)
+    training = {"steps": options.steps, "seed": seed, "settings": settings}
     for number in range(options.rounds + 1):
         cases = lots[number * options.count :][: options.count] if choice == "random" else ()
         if number:
-            desks = next_round(project, count=options.count, cases=cases, training=training).done
+            desks = annotate_next(project, count=options.count, cases=cases, **training).done
         else:
-            desks = start_project(project, dataset / "imagesTr", count=options.count, cases=cases).done
+            desks = annotate_start(project, dataset / "imagesTr", count=options.count, cases=cases).done
         for case, desk in desks.items():
             shutil.copyfile(truth[case], desk / ITK_SNAP.format(case))
-        batch = [label.correction for label in accept_cases(project, list(desks)).done.values()]
+        batch = [label.correction for label in annotate_accept(project, list(desks)).done.values()]
         held_out = held_out_corrections(dataset, project)
         figures = {"batch": np.mean(batch), "held_out": np.mean(held_out), "worst_held_out": max(held_out)}
         rows.append({"choice": choice, "seed": seed, "round": number} | figures)
@@ -91,8 +87,8 @@ def time_round(dataset: Path, folder: Path) -> None:
     print(f"annotate start:  {started}", flush=True)
     shutil.copytree(project, copy)
     print(f"annotate next:   {run_command('annotate', 'next', project)}", flush=True)
-    code = "import sys; from vesselseg.annotation.next_round import next_round; next_round(sys.argv[1])"
-    print(f"next_round():    {run_python(code, copy)}", flush=True)
+    code = "import sys, vesselseg; vesselseg.annotate_next(sys.argv[1])"
+    print(f"annotate_next(): {run_python(code, copy)}", flush=True)
     for desk in sorted(project.glob("to_correct/*"))[:1]:
         print(f"annotate accept: {run_command('annotate', 'accept', project, desk.name)}")
     print(f"annotate status: {run_command('annotate', 'status', project)}")

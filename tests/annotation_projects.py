@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from vesselseg import annotate_status
 from vesselseg.annotation.project import read_project
 from vesselseg.annotation.state import Training
-from vesselseg.annotation.status import project_status
 from vesselseg.geometry.grid import Grid
 from vesselseg.io.labels import read_labels
 from vesselseg.io.nifti import write_nifti
@@ -60,7 +60,7 @@ def save_in_editor(project, case, voxels, name):
 
 
 def column(project, name):
-    return project_status(project).cases.set_index("case")[name].to_dict()
+    return annotate_status(project).cases.set_index("case")[name].to_dict()
 
 
 def contents(folder):

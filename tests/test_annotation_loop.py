@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from annotation_projects import (
     QUICK,
+    SHAPE,
     column,
     contents,
     edited_draft,
@@ -17,15 +18,14 @@ from annotation_projects import (
     write_scans,
 )
 
-from vesselseg.annotation.accept import accept_cases
+from vesselseg import annotate_accept, annotate_finish, annotate_next, annotate_start, predict
 from vesselseg.annotation.advice import next_steps
-from vesselseg.annotation.finish import finish_project
 from vesselseg.annotation.next_round import next_round
 from vesselseg.annotation.project import read_project
-from vesselseg.annotation.start import start_project
 from vesselseg.cli.main import main
 from vesselseg.errors import InputError
 from vesselseg.io.dataset import load_dataset
+from vesselseg.io.nifti import write_nifti
 from vesselseg.preprocessing.pipeline import plan_and_preprocess
 from vesselseg.trainers.training import train
 
@@ -35,8 +35,8 @@ def root(tmp_path_factory):
     """After one round: half of a is accepted, b is edited but not accepted, and one more is handed out."""
     root = tmp_path_factory.mktemp("loop")
     project = root / "project"
-    start_project(project, write_scans(root, [1] * 6), cases=["a", "b"])
-    for action in (next_round, finish_project):
+    annotate_start(project, write_scans(root, [1] * 6), cases=["a", "b"])
+    for action in (annotate_next, annotate_finish):
         with pytest.raises(InputError, match="ccept"):
             action(project)
     save_in_editor(
@@ -46,8 +46,8 @@ def root(tmp_path_factory):
         "a.seg.nrrd",
     )
     save_in_editor(project, "b", edited_draft(project, "b", (0, 0, 0)), "b.seg.nrrd")
-    accept_cases(project, "a", boxes=[[0, 0, 0, 13, 23, 19]])
-    next_round(project, count=1, candidates=3, training=quick(steps=80))
+    annotate_accept(project, "a", boxes=[[0, 0, 0, 13, 23, 19]])
+    annotate_next(project, count=1, candidates=3, steps=80, settings=QUICK)
     return root
 
 
@@ -78,7 +78,7 @@ def test_next_learns_from_accepted_labels_and_hands_out_a_models_draft(root, pro
 
 def test_later_rounds_fine_tune_a_network_that_fits(project):
     before = contents(project / "to_correct")
-    accept_cases(project, "b")
+    annotate_accept(project, "b")
     next_round(project, count=0, training=quick())
     next_round(project, cases=["f", "b"], training=quick("DiCoTrainer"))
     rounds = read_project(project).state.rounds
@@ -97,7 +97,7 @@ def test_finish_fills_in_but_the_dataset_holds_only_peoples_labels(root, project
     assert list(origins.checked_share) == [0.5, 0, 0, 0, 0, 0]
     assert list(column(project, "state").values()).count("finished") == 3
     assert "Every case has a mask" in next_steps(project)
-    assert "not a person's" in accept_cases(project, "b", file=project / "final" / "b.nii.gz").failed["b"]
+    assert "not a person's" in annotate_accept(project, "b", file=project / "final" / "b.nii.gz").failed["b"]
 
     planned = plan_and_preprocess(project, workdir=tmp_path / "work")
     assert (planned.labelled, planned.unlabelled) == (["a"], list("bcdef"))
@@ -105,10 +105,22 @@ def test_finish_fills_in_but_the_dataset_holds_only_peoples_labels(root, project
     assert (fold.folder / "model.safetensors").exists()
 
     shutil.copyfile(root / "truth" / "c.nii.gz", project / "final" / "b.nii.gz")
-    accept_cases(project, "b")
-    finish_project(project)
+    annotate_accept(project, "b")
+    annotate_finish(project)
     assert voxels_of(project / "final" / "b.nii.gz")[0, 0, 0] == 1
     assert (root / "truth" / "c.nii.gz").read_bytes() in contents(project / "final" / "replaced").values()
+
+
+def test_finish_takes_over_what_next_predicted_unless_the_scan_has_changed(root, project, tmp_path):
+    annotate_next(project, count=4)
+    opened = read_project(project)
+    marked, changed = [case for case in opened.batch() if opened.prediction(case).exists()][:2]
+    write_nifti(opened.prediction(marked), np.ones(SHAPE, bool), opened.grid(marked))
+    opened.scan(changed).write_bytes((root / "scans" / "a.nii.gz").read_bytes())
+    annotate_finish(project)
+    assert voxels_of(project / "final" / f"{marked}.nii.gz").all()
+    expected = predict(opened.scan(changed), tmp_path / "masks", opened.model(1)).done[changed]
+    assert np.array_equal(voxels_of(project / "final" / f"{changed}.nii.gz"), voxels_of(expected))
 
 
 class Killed(BaseException):
@@ -147,13 +159,13 @@ def test_commands_stopped_at_every_write_end_as_unbroken_ones(tmp_path, monkeypa
         def run(command, name=name, **options):
             return run_with_kills(command, monkeypatch, **options) if name == "stopped" else command()
 
-        run(lambda project=project: start_project(project, scans, count=1))
+        run(lambda project=project: annotate_start(project, scans, count=1))
         (case,) = read_project(project).batch()
         for voxel, options in (((0, 0, 0), {}), ((1, 0, 0), {"check": is_valid})):
             save_in_editor(project, case, edited_draft(project, case, voxel), f"{case}.seg.nrrd")
-            run(lambda project=project, case=case: accept_cases(project, case), **options)
+            run(lambda project=project, case=case: annotate_accept(project, case), **options)
         run(lambda project=project: next_round(project, count=1, training=quick()), check=is_valid)
-        run(lambda project=project: finish_project(project), check=is_valid)
+        run(lambda project=project: annotate_finish(project), check=is_valid)
     for part in ("labelsTr", "imagesTr", "history", "to_correct", "models"):
         assert contents(tmp_path / "stopped" / part) == contents(tmp_path / "unbroken" / part)
     assert read_project(tmp_path / "stopped").state == read_project(tmp_path / "unbroken").state

@@ -10,11 +10,10 @@ import slicerio
 import tifffile
 from annotation_projects import AFFINE, SHAPE, column, contents, tube_scan, voxels_of, write_scans
 
-from vesselseg.annotation.accept import accept_cases
+from vesselseg import annotate_accept, annotate_finish, annotate_start
 from vesselseg.annotation.desk import write_desk
 from vesselseg.annotation.doubt import Doubt, Place
 from vesselseg.annotation.project import locked, read_project
-from vesselseg.annotation.start import start_project
 from vesselseg.classical.draft import draft
 from vesselseg.cli.main import main
 from vesselseg.errors import InputError
@@ -22,11 +21,12 @@ from vesselseg.geometry.grid import Grid
 from vesselseg.io.dataset import load_dataset
 from vesselseg.io.labels import Labels
 from vesselseg.io.nifti import write_nifti
+from vesselseg.io.scans import read_scan
 
 
 def test_start_covers_the_clusters_or_keeps_to_one(tmp_path):
     scans, project = write_scans(tmp_path, [1, 3, 1, 3, 1, 1, 3]), tmp_path / "project"
-    first = start_project(project, scans, count=2).done
+    first = annotate_start(project, scans, count=2).done
     clusters = column(project, "cluster")
     assert list(clusters.values()) == [1, 2, 1, 2, 1, 1, 2]
     assert [clusters[case] for case in first] == [1, 2]
@@ -34,13 +34,13 @@ def test_start_covers_the_clusters_or_keeps_to_one(tmp_path):
     assert (project / "imagesUn" / "a_0000.nii.gz").samefile(scans / "a.nii.gz")
 
     before = contents(project)
-    assert start_project(project, scans, count=2).done == {}
+    assert annotate_start(project, scans, count=2).done == {}
     assert contents(project) == before
-    assert [clusters[case] for case in start_project(project, scans, count=3, cluster=2).done] == [2, 2]
+    assert [clusters[case] for case in annotate_start(project, scans, count=3, cluster=2).done] == [2, 2]
     with pytest.raises(InputError, match="Choices: 1, 2, all"):
-        start_project(project, scans, cluster=3)
+        annotate_start(project, scans, cluster=3)
     with pytest.raises(InputError, match="--classes"):
-        start_project(project, scans, classes=["artery", "vein"])
+        annotate_start(project, scans, classes=["artery", "vein"])
 
 
 @pytest.mark.parametrize("kind", ["sheared", "tiff", "mhd"])
@@ -54,7 +54,7 @@ def test_itk_sees_the_scan_and_both_drafts_on_one_grid(tmp_path, kind):
         (scans / "a.json").write_text('{"spacing": [1.2, 1, 1], "unit": "micron"}')
     else:
         sitk.WriteImage(sitk.GetImageFromArray(scan.voxels.T), scans / "a.mhd")
-    desk = start_project(tmp_path / "project", scans, classes=["artery", "vein"]).done["a"]
+    desk = annotate_start(tmp_path / "project", scans, classes=["artery", "vein"]).done["a"]
     shutil.rmtree(scans)
 
     image, *drafts = (
@@ -70,7 +70,7 @@ def test_itk_sees_the_scan_and_both_drafts_on_one_grid(tmp_path, kind):
 
     drafts[1][0, 0, 0] = 2
     sitk.WriteImage(drafts[1], desk / "a_itksnap.nii.gz")
-    assert accept_cases(tmp_path / "project", "a").done["a"].added == 1
+    assert annotate_accept(tmp_path / "project", "a").done["a"].added == 1
     assert load_dataset(tmp_path / "project").faults == []
 
 
@@ -89,7 +89,7 @@ def test_labels_and_masks_are_taken_in(tmp_path):
     write_nifti(tmp_path / "mask.nii.gz", mask, grid)
     write_nifti(tmp_path / "labels" / "a.nii.gz", tube_scan(0)[1] * 255, grid)
     assert list(
-        start_project(project, scans, labels=tmp_path / "labels", masks=tmp_path / "mask.nii.gz").done
+        annotate_start(project, scans, labels=tmp_path / "labels", masks=tmp_path / "mask.nii.gz").done
     ) == ["b"]
     assert column(project, "origin") == {"a": "imported", "b": "filter"}
     assert np.array_equal(voxels_of(project / "labelsTr" / "a.nii.gz"), np.where(mask, tube_scan(0)[1], 2))
@@ -99,12 +99,25 @@ def test_labels_and_masks_are_taken_in(tmp_path):
     assert (dataset.faults, dataset.labels.ignore, dataset.cases["b"].label) == ([], 2, None)
 
 
+@pytest.mark.parametrize("names", [{"vessel": 255}, {"ignore": 1, "vessel": 300}])
+def test_any_class_numbers_are_kept(tmp_path, names):
+    scans, project, number = write_scans(tmp_path, [1, 1]), tmp_path / "project", names["vessel"]
+    truth = tube_scan(0)[1] * np.uint16(number)
+    write_nifti(tmp_path / "labels" / "a.nii.gz", truth, Grid(SHAPE, AFFINE))
+    (tmp_path / "dataset.json").write_text(json.dumps({"channel_names": ["MRA"], "labels": names}))
+    annotate_start(project, scans, labels=tmp_path / "labels")
+    assert annotate_accept(project, "b").done["b"].origin == "reviewed"
+    final = annotate_finish(project).done
+    assert np.array_equal(read_scan(final["a"]).voxels, truth)
+    assert np.unique(read_scan(final["b"]).voxels).tolist() == [0, number]
+
+
 def test_a_brain_mask_is_made_only_for_the_cases_in_hand(tmp_path, monkeypatch):
     mask = np.indices(SHAPE)[0] >= 8
     monkeypatch.setattr("vesselseg.classical.brain.brain_mask", lambda scan: mask)
     project = tmp_path / "project"
-    start_project(project, write_scans(tmp_path), cases=["c"], brain_mask="classical")
-    accept_cases(project, "c")
+    annotate_start(project, write_scans(tmp_path), cases=["c"], brain_mask="classical")
+    annotate_accept(project, "c")
     assert np.array_equal(voxels_of(project / "labelsTr" / "c.nii.gz") != 2, mask)
     assert [path.name for path in project.glob("brain_masks/*")] == ["c.nii.gz"]
 
@@ -112,7 +125,7 @@ def test_a_brain_mask_is_made_only_for_the_cases_in_hand(tmp_path, monkeypatch):
 def test_a_filters_masks_are_not_imported_as_labels(tmp_path):
     scans = write_scans(tmp_path, [1])
     draft(scans, tmp_path / "drafts")
-    outcome = start_project(tmp_path / "project", scans, labels=tmp_path / "drafts", count=0)
+    outcome = annotate_start(tmp_path / "project", scans, labels=tmp_path / "drafts", count=0)
     assert "not a person's label" in outcome.failed["a"]
     assert not any(tmp_path.glob("project/labelsTr/*"))
 
@@ -133,16 +146,16 @@ def test_bad_scans_cost_only_themselves(tmp_path, capsys, monkeypatch):
     assert list(load_dataset(project).cases) == list(read_project(project).state.cases) == list("abcd")
 
     shutil.copyfile(scans / "d.nii.gz", scans / "a.nii.gz")
-    assert "another scan of this name" in start_project(project, scans / "a.nii.gz", count=0).failed["a"]
+    assert "another scan of this name" in annotate_start(project, scans / "a.nii.gz", count=0).failed["a"]
 
 
 def test_a_busy_or_foreign_folder_is_refused(tmp_path, monkeypatch):
     scans, project = write_scans(tmp_path, [1]), tmp_path / "project"
     with pytest.raises(InputError, match="holds other files"):
-        start_project(scans, scans)
+        annotate_start(scans, scans)
     with pytest.raises(InputError, match="not an annotation project"):
-        accept_cases(scans, "a")
+        annotate_accept(scans, "a")
     project.mkdir()
     monkeypatch.setattr("vesselseg.annotation.project._PATIENCE_SECONDS", 0)
     with locked(project), pytest.raises(InputError, match="Another command"):
-        start_project(project, scans)
+        annotate_start(project, scans)

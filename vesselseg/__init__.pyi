@@ -1,7 +1,14 @@
 from .analysis.evaluation import evaluate as evaluate
 from .analysis.measurement import measure as measure
+from .analysis.measures import measure_mask as measure_mask
+from .annotation.accept import annotate_accept as annotate_accept
+from .annotation.finish import annotate_finish as annotate_finish
+from .annotation.next_round import annotate_next as annotate_next
+from .annotation.start import annotate_start as annotate_start
+from .annotation.status import annotate_status as annotate_status
 from .classical.draft import draft as draft
 from .classical.draft import draft_scan as draft_scan
+from .demo import run_demo as run_demo
 from .errors import InputError as InputError
 from .inference.export import export_onnx as export_onnx
 from .inference.loading import load_model as load_model
@@ -15,4 +22,3 @@ from .trainers.comparison import compare_runs as compare_runs
 from .trainers.training import train as train
 
 __version__: str
-from .analysis.measures import measure_mask as measure_mask

@@ -1,6 +1,9 @@
 """Messages and progress bars. Both follow the `vesselseg` logger, which is silent until asked."""
 
 import logging
+import os
+import shlex
+import subprocess
 import sys
 from typing import Any
 
@@ -35,3 +38,9 @@ def set_verbose(verbose: bool = True) -> None:
 def progress_bar(**options: Any) -> tqdm:
     """A tqdm bar that shows only on a terminal, and only after `set_verbose`."""
     return tqdm(disable=None if _console in _logger.handlers else True, leave=False, **options)
+
+
+def command_line(*words: object) -> str:
+    """An indented `vesselseg WORDS` for the user to copy, quoted for their shell."""
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return "  " + join(["vesselseg", *map(str, words)])

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from vesselseg.io.labels import read_mask
 logger = logging.getLogger(__name__)
 
 
-def accept_cases(
+def annotate_accept(
     project: PathLike,
     cases: str | Sequence[str],
     *,
@@ -59,19 +60,24 @@ def accept_cases(
             opened.save()
             return acceptance
 
-        return run_cases(accept, names, title="accepting", workers=1)
+        return run_cases(accept, names, title="Accepting", workers=1)
+
+
+accept_cases = annotate_accept  # its earlier name
 
 
 def _edited(project: Project, case: str, saved: list[Path], grid: Grid) -> tuple[str, np.ndarray]:
     """The name and voxels of the one file that differs from the draft; else those of the draft."""
     record, files = project.state.cases[case], {path.name: path for path in saved}
     if record.label and not (record.handout and saved):
-        return record.label.source, read_drawing(project.folder / record.label.drawn, grid, project.labels)
+        return record.label.source, project.read(project.folder / record.label.drawn, grid)
     if not (record.handout and project.desk(case).is_dir()):
-        raise InputError("It is not handed out. Ask for it with --case, or give its label with --file.")
+        raise InputError(
+            "It is not handed out. Ask `start` or `next` for it with --case, or give its label with --file."
+        )
     if record.label:  # the accepted edits must not be dropped for a file that lacks them
         files.setdefault(record.label.source, project.folder / record.label.drawn)
-    draft = read_drawing(project.draft(case), grid, project.labels)
+    draft = project.read(project.draft(case), grid)
     edited: dict[str, np.ndarray] = {}
     for name, path in files.items():
         try:
@@ -103,7 +109,7 @@ def _checked(
         elif path in regions:
             raise InputError(f"{path} holds no ROI. In Slicer's Markups module, create an ROI and save it.")
     if parts:
-        return np.logical_or.reduce(parts)
+        return reduce(np.logical_or, parts)
     earlier = project.state.cases[case].label
     if earlier and earlier.region:
         logger.info("%s: The checked region stays as it was. --whole drops it.", case)

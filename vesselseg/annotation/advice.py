@@ -1,13 +1,10 @@
 """What the user should do next, in words and commands."""
 
-import os
-import shlex
-import subprocess
-
 from vesselseg.annotation.desk import ITK_SNAP, LABEL_NAMES, PLACES, PLACES_TABLE, SCAN, SLICER
 from vesselseg.annotation.project import Project, read_project
 from vesselseg.annotation.status import case_state
-from vesselseg.io.files import PathLike, printable
+from vesselseg.io.files import PathLike
+from vesselseg.progress import command_line
 
 
 def next_steps(project: PathLike) -> str:
@@ -22,17 +19,11 @@ def next_steps(project: PathLike) -> str:
         lines += _how_to_correct(opened, at_work, [case for case in at_work if states[case] == "edited"])
     if not is_finished:
         lines += _how_to_go_on(opened, "Then" if at_work else "Next")
-    return printable("\n".join(lines))
-
-
-def _command(*words: object) -> str:
-    """Quoted for the user's shell."""
-    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return "  " + join(["vesselseg", *map(str, words)])
+    return "\n".join(lines)
 
 
 def _annotate(action: str, project: Project, *words: str) -> str:
-    return _command("annotate", action, project.folder, *words)
+    return command_line("annotate", action, project.folder, *words)
 
 
 def _how_to_correct(project: Project, cases: list[str], edited: list[str]) -> list[str]:
@@ -78,7 +69,7 @@ def _when_finished(project: Project) -> list[str]:
     final = project.folder / "final"
     return [
         f"Every case has a mask in {final}; origins.csv there says who made each. To measure them:",
-        _command("measure", "-i", final, "-o", project.folder / "measurements"),
+        command_line("measure", "-i", final, "-o", project.folder / "measurements"),
         "To train another model on the accepted labels and the unlabelled scans:",
-        _command("plan-and-preprocess", "-d", project.folder),
+        command_line("plan-and-preprocess", "-d", project.folder),
     ]

@@ -18,8 +18,9 @@ def draw_clusters(
     path: Path, cases: Sequence[str], quantiles: np.ndarray, distances: np.ndarray, clustering: Clustering
 ) -> None:
     """The matrix in the clusters' order, and beside it each scan's intensities in its cluster's colour."""
-    figure = Figure(figsize=(12, 6), layout="constrained")
-    matrix, curves = figure.subplots(1, 2, width_ratios=(3, 2))
+    figure = Figure(figsize=(12, 6))
+    margins = {"left": 0.15, "right": 0.98, "bottom": 0.09, "top": 0.93}  # a layout engine would draw twice
+    matrix, curves = figure.subplots(1, 2, width_ratios=(3, 2), gridspec_kw=margins)
     order = clustering.order
     image = matrix.imshow(distances[np.ix_(order, order)], cmap="Greys_r", vmin=0, interpolation="nearest")
     figure.colorbar(image, label="histogram distance", shrink=0.8)

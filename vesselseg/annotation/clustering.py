@@ -21,9 +21,12 @@ class Clustering:
 def intensity_quantiles(voxels: np.ndarray) -> np.ndarray:
     """A scan's histogram in a form that needs no bins yet. Zeros and any lower filler are left out."""
     random = np.random.default_rng(0)
-    sample = voxels[tuple(random.integers(size, size=_SAMPLES) for size in voxels.shape)].astype(float)
-    kept = sample[(sample != 0) & (sample > sample.min())]
-    return np.quantile(kept if len(kept) else sample, _LEVELS)
+    sample = np.sort(
+        voxels[tuple(random.integers(size, size=_SAMPLES) for size in voxels.shape)].astype(float)
+    )
+    kept = sample[(sample != 0) & (sample > sample[0])]
+    kept = kept if len(kept) else sample
+    return np.interp(_LEVELS * (len(kept) - 1), np.arange(len(kept)), kept)  # np.quantile, in far less time
 
 
 def histograms(quantiles: np.ndarray) -> np.ndarray:

@@ -2,22 +2,26 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vesselseg.annotation.doubt import Doubt, Place
 from vesselseg.annotation.project import Project
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.io.cases import volumes_in
+from vesselseg.io.classes import Labels
 from vesselseg.io.files import write_text
-from vesselseg.io.labels import Labels, read_labels
+from vesselseg.io.labels import read_labels
 from vesselseg.io.markups import markup, save_markups
 from vesselseg.io.nifti import write_nifti
 from vesselseg.io.scans import Scan
 from vesselseg.io.slicer import class_colour, write_segmentation
 from vesselseg.io.stamps import content_digest
 from vesselseg.io.tables import write_csv
+
+if TYPE_CHECKING:
+    from vesselseg.annotation.doubt import Doubt, Place
 
 SCAN, SLICER, ITK_SNAP = "{}_scan.nii.gz", "{}.seg.nrrd", "{}_itksnap.nii.gz"
 LABEL_NAMES, PLACES, PLACES_TABLE = "itksnap_labels.txt", "places.mrk.json", "places.csv"
@@ -32,7 +36,7 @@ def editor_grid(grid: Grid) -> Grid:
 
 
 def write_desk(
-    folder: Path, case: str, scan: Scan, draft: np.ndarray, labels: Labels, doubt: Doubt | None
+    folder: Path, case: str, scan: Scan, draft: np.ndarray, labels: Labels, doubt: "Doubt | None"
 ) -> dict[str, str]:
     """Gives the digest of each file to edit. The scan is a copy, so no slip in an editor harms it."""
     grid = editor_grid(scan.grid)
@@ -74,7 +78,7 @@ def _label_descriptions(labels: Labels) -> str:
     return "\n".join([*lines, f'{labels.ignore} 128 128 128 1 1 0 "ignore"', ""])
 
 
-def _write_places(folder: Path, places: Sequence[Place], grid: Grid) -> None:
+def _write_places(folder: Path, places: Sequence["Place"], grid: Grid) -> None:
     import pandas as pd
 
     voxels = np.array([place.voxel for place in places], int).reshape(-1, 3)

@@ -29,9 +29,10 @@ def find_doubt(mask: np.ndarray, probabilities: np.ndarray, threshold: float, gr
     per_class = probabilities.reshape(*mask.shape, -1)
     vessel = per_class[..., 0] if per_class.shape[3] == 1 else per_class.sum(axis=3, dtype=np.uint16)
     chances = _recentred(np.arange(CERTAIN + 1) / CERTAIN, threshold)
-    possible = np.flatnonzero((vessel >= int(np.searchsorted(chances, _LEAST_DOUBT))) | (mask != 0))
+    is_possible = (vessel >= int(np.searchsorted(chances, _LEAST_DOUBT))) | (mask != 0)
+    possible = np.flatnonzero(is_possible.T)  # in the order of a scan's memory
     stride = 1 + len(possible) // _MOST_VOXELS
-    points = np.column_stack(np.unravel_index(possible[::stride], mask.shape))
+    points = np.column_stack(np.unravel_index(possible[::stride], mask.shape, order="F"))
     at = tuple(points.T)
     marked, chance = mask[at] != 0, chances.take(vessel[at], mode="clip")
     right_class = per_class[at].max(axis=1) / np.maximum(vessel[at], 1)

@@ -1,6 +1,7 @@
 """`annotate finish`: a mask for every case, with the last model's where no person has labelled."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,7 @@ from vesselseg.annotation.project import Project, open_project
 from vesselseg.annotation.status import warn_of_unaccepted
 from vesselseg.batch import Outcome
 from vesselseg.errors import InputError
-from vesselseg.inference.loading import load_model
 from vesselseg.io.files import PathLike
-from vesselseg.io.labels import read_labels
 from vesselseg.io.mask_folder import MaskFolder
 from vesselseg.io.scans import Scan, read_scan
 from vesselseg.io.tables import write_csv
@@ -19,7 +18,7 @@ from vesselseg.io.tables import write_csv
 logger = logging.getLogger(__name__)
 
 
-def finish_project(project: PathLike, *, device: str = "auto") -> Outcome[Path]:
+def annotate_finish(project: PathLike, *, device: str = "auto") -> Outcome[Path]:
     """Write `final/<case>.nii.gz` for every case, and `final/origins.csv`. The loop can go on afterwards.
 
     A person's label is taken as far as it was checked. What the model adds never enters labelsTr/.
@@ -29,18 +28,15 @@ def finish_project(project: PathLike, *, device: str = "auto") -> Outcome[Path]:
         records, final = opened.state.cases, MaskFolder(opened.folder / "final", {})
         whole = {case for case, record in records.items() if record.label and record.label.checked_share == 1}
         models = [] if whole == records.keys() else [_last_model(opened)]
-        model = load_model(models[0], device=device) if models else None
+        predict = _predictor(opened, device) if models else None
 
         def complete(case: str) -> Scan:
-            scan = read_scan(opened.scan(case))
-            mask = np.zeros(scan.grid.shape, np.uint8, order="F")
-            if model and case not in whole:
-                prepared = model.prepare([scan], case)
-                mask = model.segment(prepared, region=opened.region(case), probabilities=False).mask
+            grid = opened.grid(case)
+            mask = predict(case) if predict and case not in whole else np.uint8(0)
             if records[case].label:
-                label = read_labels(opened.label(case), labels=opened.labels, onto=scan.grid).voxels
-                mask = np.where(label == opened.labels.ignore, mask, label)
-            return Scan(mask, scan.grid)
+                label = opened.read(opened.label(case), grid)
+                return Scan(np.where(label == opened.labels.ignore, mask, label), grid)
+            return Scan(np.asarray(mask), grid)
 
         files = {case: (opened.scan(case), opened.label(case)) for case in records}
         outcome = final.fill(files, complete, inputs=models, options=None, overwrite=False, workers=2)
@@ -49,6 +45,25 @@ def finish_project(project: PathLike, *, device: str = "auto") -> Outcome[Path]:
         _write_origins(opened, list(outcome.done), final.folder / "origins.csv")
         opened.save()
         return outcome
+
+
+finish_project = annotate_finish  # its earlier name
+
+
+def _predictor(project: Project, device: str) -> Callable[[str], np.ndarray]:
+    """From a case to the last model's mask, which `next` may have made already."""
+    from vesselseg.inference.loading import load_model
+
+    model = load_model(project.model(project.round), device=device)
+
+    def predict(case: str) -> np.ndarray:
+        if project.prediction(case).exists():
+            return project.read(project.prediction(case), project.grid(case))
+        scan = read_scan(project.scan(case))
+        region, prepared = project.region(case, scan), model.prepare([scan], case)
+        return model.segment(prepared, region=region, probabilities=False).mask
+
+    return predict
 
 
 def _last_model(project: Project) -> Path:

@@ -3,11 +3,11 @@
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vesselseg.annotation.desk import write_desk
-from vesselseg.annotation.doubt import Doubt
 from vesselseg.annotation.project import Project
 from vesselseg.annotation.state import Handout
 from vesselseg.batch import Outcome, run_cases
@@ -15,8 +15,11 @@ from vesselseg.errors import InputError
 from vesselseg.io.nifti import write_nifti
 from vesselseg.io.scans import Scan, read_scan
 
+if TYPE_CHECKING:
+    from vesselseg.annotation.doubt import Doubt
+
 # From a case's name and scan: its draft, and the doubt of the model that made it, if one did.
-Drafter = Callable[[str, Scan], tuple[np.ndarray, Doubt | None]]
+Drafter = Callable[[str, Scan], tuple[np.ndarray, "Doubt | None"]]
 
 
 def asked_for(project: Project, cases: Sequence[str]) -> list[str]:
@@ -46,7 +49,7 @@ def hand_out(project: Project, cases: Sequence[str], drafter: Drafter) -> Outcom
             seen=write_desk(unfinished / case, case, scan, draft, project.labels, doubt),
         )
 
-    built = run_cases(build, cases, title="drafting")
+    built = run_cases(build, cases, title="Drafting")
     for case, handout in built.done.items():
         project.state.cases[case].handout = handout
     project.save()  # first: a record without its folder counts for nothing

@@ -53,13 +53,15 @@ def cohort_of(project: Project) -> Cohort:
 def take_in(project: Project, sources: Mapping[str, Path], own_masks: Regions) -> dict[str, str]:
     """Add the new scans to imagesUn/ and to the state. Gives why each scan that was left out was."""
     cases = project.state.cases
+    for name in ("imagesTr", "labelsTr", "imagesUn"):
+        (project.folder / name).mkdir(exist_ok=True)
 
     def take(case: str) -> str:
         if case in cases:
             return _confirm(project, case, sources[case])
         return _add(project, case, sources[case], own_masks)
 
-    outcome = run_cases(take, sources, title="reading")
+    outcome = run_cases(take, sources, title="Reading")
     profiles = {case: _read_profile(project, case) for case in {*cases, *outcome.done}}
     spacings = sorted((profile.spacing_mm for profile in profiles.values()), key=prod)
     for case, ending in outcome.done.items():
@@ -96,23 +98,25 @@ def _profile(scan: Scan, source: Path) -> Profile:
     )
 
 
+def _was_read(project: Project, case: str, source: Path) -> bool:
+    """Whether the case's profile is that of `source` as it is now."""
+    is_there = _profile_path(project, case).exists()
+    return is_there and _read_profile(project, case).stamp == file_stamp([source])
+
+
 def _confirm(project: Project, case: str, source: Path) -> str:
-    known = _read_profile(project, case)
-    if (
-        known.stamp != file_stamp([source])
-        and known.quantiles != _profile(read_scan(source), source).quantiles
-    ):
-        raise InputError(f"The project holds another scan of this name, and keeps it. Rename {source}.")
+    if not _was_read(project, case, source):
+        known, given = _read_profile(project, case), _profile(read_scan(source), source)
+        if not np.allclose(known.quantiles, given.quantiles, rtol=1e-9, atol=0):
+            raise InputError(f"The project holds another scan of this name, and keeps it. Rename {source}.")
     return project.state.cases[case].ending
 
 
 def _add(project: Project, case: str, source: Path, own_masks: Regions) -> str:
     """Gives the ending of the scan's file in the project. Its profile is written last."""
     earlier = [ending for ending in READERS if _pooled(project, case, ending).exists()]
-    is_read = _profile_path(project, case).exists() and _read_profile(project, case).stamp == file_stamp(
-        [source]
-    )
-    if earlier and is_read and project.own_mask(case).exists() >= project.state.setup.own_masks:
+    lacks_mask = project.state.setup.own_masks and not project.own_mask(case).exists()
+    if earlier and _was_read(project, case, source) and not lacks_mask:
         return earlier[0]
     scan = read_scan(source)
     if project.state.setup.own_masks:

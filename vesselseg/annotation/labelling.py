@@ -11,8 +11,7 @@ from vesselseg.annotation.project import Project
 from vesselseg.annotation.state import Acceptance
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
-from vesselseg.io.files import atomic_path
-from vesselseg.io.labels import read_labels
+from vesselseg.io.files import atomic_path, copy_file
 from vesselseg.io.mask_folder import MaskFolder
 from vesselseg.io.nifti import write_nifti
 from vesselseg.io.stamps import content_digest
@@ -42,22 +41,24 @@ def record_label(
     A label that was edited within labelsTr/ gives way only with `replace`. The caller saves the state.
     """
     record, grid, ignore = project.state.cases[case], project.grid(case), project.labels.ignore or 0
-    label = drawn.astype(np.min_scalar_type(ignore), order="F")
+    label = drawn.astype(project.labels.dtype, order="F")
     if checked is not None:
-        label[~checked] = ignore
+        np.copyto(label, ignore, where=~checked)
     wanted = label.size
     if (region := project.region(case)) is not None:
         if outside := np.count_nonzero((label != 0) & (label != ignore) & ~region):
             logger.warning("%s: %d vessel voxels lie outside its mask, and are ignored.", case, outside)
-        label[~region], wanted = ignore, int(np.count_nonzero(region))
+        np.copyto(label, ignore, where=~region)
+        wanted = int(np.count_nonzero(region))
     counted = label != ignore
     if not counted.any():
         raise InputError("All of it would be ignored. Check the region, and the segment named ignore.")
-    if not label[counted].any():
+    vessels = label * counted
+    if not vessels.any():
         logger.warning("%s: Its label marks no vessel.", case)
     changes: dict[str, Any] = {"origin": "imported"}
     if record.handout:
-        changes = correction(read_labels(project.draft(case), onto=grid).voxels[counted], label[counted])
+        changes = correction(project.read(project.draft(case), grid) * counted, vessels)
     record.label = Acceptance(
         source=source,
         drawn=_kept(project, case, "drawn", drawn, grid),
@@ -72,7 +73,7 @@ def record_label(
 def correction(draft: np.ndarray, label: np.ndarray) -> dict[str, Any]:
     """What it took to turn a draft into a label. A voxel that changed its class is removed and added."""
     changed = draft != label
-    added, removed = int(np.count_nonzero(label[changed])), int(np.count_nonzero(draft[changed]))
+    added, removed = (int(np.count_nonzero(changed & (one != 0))) for one in (label, draft))
     return {
         "origin": "corrected" if added + removed else "reviewed",
         "correction": (added + removed) / max(int(np.count_nonzero(draft) + np.count_nonzero(label)), 1),
@@ -83,7 +84,7 @@ def correction(draft: np.ndarray, label: np.ndarray) -> dict[str, Any]:
 
 def _kept(project: Project, case: str, kind: str, voxels: np.ndarray, grid: Grid) -> str:
     """Files in history/ are named after their content, so none is ever replaced by another."""
-    path = project.history(case) / f"{kind}_{sha256(voxels.tobytes('F')).hexdigest()[:12]}.nii.gz"
+    path = project.history(case) / f"{kind}_{sha256(voxels.ravel('F').data).hexdigest()[:12]}.nii.gz"
     write_nifti(path, voxels, grid)
     return path.relative_to(project.folder).as_posix()
 
@@ -101,7 +102,6 @@ def _publish(project: Project, case: str, label: np.ndarray, grid: Grid, replace
                     f"{target} was edited in place. Name the file that counts, this or another, with --file."
                 )
             kept = project.history(case) / f"label_{earlier}.nii.gz"
-            with atomic_path(kept) as copy:
-                copy.write_bytes(target.read_bytes())
+            copy_file(target, kept)
             logger.info("%s: Its earlier label is kept as %s.", case, kept)
     return written

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 from pathlib import Path
 
 from vesselseg.annotation.intake import cohort_of
@@ -9,7 +10,7 @@ from vesselseg.annotation.project import Project
 from vesselseg.annotation.state import Round, Training
 from vesselseg.inference.device import choose_device
 from vesselseg.inference.model_file import read_card
-from vesselseg.io.files import atomic_path, write_json
+from vesselseg.io.files import copy_file, write_json
 from vesselseg.io.model_paths import MODEL_FILE
 from vesselseg.io.stamps import digest
 from vesselseg.planners.plan import Plan, Workspace
@@ -25,6 +26,7 @@ _MOST_UNLABELLED = 32  # a round's steps cannot use more, and each costs time an
 def train_round(project: Project, training: Training, device: str) -> None:
     """Train the next round's model, or fine-tune the last one, and add the round to the state."""
     trainer_type = find_trainer(training.trainer)
+    shutil.rmtree(project.predictions, ignore_errors=True)
     labels, number = project.label_digests(), project.round + 1
     dataset, workdir = project.work / "cases", project.work / "runs"
     cases = _write_view(project, dataset, with_unlabelled=trainer_type.uses_unlabelled)
@@ -35,19 +37,16 @@ def train_round(project: Project, training: Training, device: str) -> None:
     settings = training.settings | budget
     if not settings.keys() & {"steps", "minutes", "preset"}:
         settings["steps"] = trainer_type.default_steps  # rounds build on each other, so none need be longer
-    init = (
-        None
-        if training.from_scratch
-        else _last_model_that_fits(project, trainer_type, plan, settings, device)
-    )
+    init = None
+    if not training.from_scratch:
+        init = _last_model_that_fits(project, trainer_type, plan, settings, device)
     # A stopped run resumes only if all that decides it is unchanged; else it is left behind.
     key = digest(training.model_dump(), labels, cases, plan.checksum, choose_device(device).type)
     name = f"round_{number}_{key[:8]}"
     (fold,) = train(
         dataset, trainer=trainer_type, name=name, init=init, settings=settings, device=device, workdir=workdir
     )
-    with atomic_path(project.model(number)) as partial:
-        partial.write_bytes((fold.folder / MODEL_FILE).read_bytes())
+    copy_file(fold.folder / MODEL_FILE, project.model(number))
     project.state.rounds.append(Round(training=training, labels=labels, fine_tuned=init is not None))
     project.save()
 

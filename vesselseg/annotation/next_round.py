@@ -1,28 +1,60 @@
 """`annotate next`: learn from the accepted labels, and hand out the cases that teach most."""
 
 import logging
-import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from vesselseg.annotation.doubt import Doubt, find_doubt
 from vesselseg.annotation.handout import asked_for, hand_out
 from vesselseg.annotation.intake import cohort_of
-from vesselseg.annotation.learning import train_round
 from vesselseg.annotation.project import Project, open_project
 from vesselseg.annotation.state import Training
 from vesselseg.annotation.status import warn_of_unaccepted
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.errors import InputError
-from vesselseg.inference.loading import load_model
 from vesselseg.io.files import PathLike, write_json
-from vesselseg.io.json_files import read_json
-from vesselseg.io.labels import read_labels
+from vesselseg.io.json_files import read_json, validate
 from vesselseg.io.scans import Scan, read_scan
 
 logger = logging.getLogger(__name__)
+
+
+def annotate_next(
+    project: PathLike,
+    *,
+    count: int = 3,
+    cases: Sequence[str] = (),
+    cluster: int | str | None = None,
+    candidates: int = 20,
+    trainer: str | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    from_scratch: bool = False,
+    device: str = "auto",
+) -> Outcome[Path]:
+    """Train on the accepted labels and hand out model drafts. Gives the folder of each new draft.
+
+    Of the waiting cases, `candidates` are predicted and `count` are chosen, unless `cases` names them.
+    `trainer` (by default HessNetTrainer) to `settings` are those of `train`, for this round only. With no new
+    label and no other such option, nothing is trained, and the round's batch is only filled up.
+    """
+    options: dict[str, Any] = {"trainer": trainer, "steps": steps, "minutes": minutes, "seed": seed}
+    options |= {"settings": dict(settings or {}) or None, "from_scratch": from_scratch or None}
+    given = {name: value for name, value in options.items() if value is not None}
+    return next_round(
+        project,
+        count=count,
+        cases=cases,
+        cluster=cluster,
+        candidates=candidates,
+        training=validate(Training, given, "The training options") if given else None,
+        device=device,
+    )
 
 
 def next_round(
@@ -35,11 +67,7 @@ def next_round(
     training: Training | None = None,
     device: str = "auto",
 ) -> Outcome[Path]:
-    """Train on the accepted labels and hand out model drafts. Gives the folder of each new draft.
-
-    Of the waiting cases, `candidates` are predicted and `count` are chosen, unless `cases` names them. With
-    no new label and no other `training`, nothing is trained, and the round's batch is only filled up.
-    """
+    """`annotate_next`, with the training options in one object."""
     with open_project(project) as opened:
         opened.confine(cluster)
         named = asked_for(opened, cases)
@@ -49,7 +77,8 @@ def next_round(
         if opened.model_is_current() and training in (None, opened.state.rounds[-1].training):
             logger.info("No label is new, so the model of round %d stays.", opened.round)
         else:
-            shutil.rmtree(opened.work / "predictions", ignore_errors=True)
+            from vesselseg.annotation.learning import train_round
+
             train_round(opened, training or Training(), device)
 
         missing, cohort = count - len(opened.batch()), cohort_of(opened)
@@ -57,35 +86,33 @@ def next_round(
             shortlist = named
         else:
             shortlist = cohort.shortlist(opened.waiting(), max(candidates, missing), seed=opened.round)
-        doubts = _predict(opened, shortlist, device)
+        doubts = _predict(opened, shortlist, device) if shortlist else Outcome()
         uncertainty = {case: doubt.uncertainty for case, doubt in doubts.done.items()}
         chosen = list(uncertainty) if cases else cohort.most_instructive(uncertainty, missing)
 
         def draft(case: str, scan: Scan) -> tuple[np.ndarray, Doubt]:
-            return read_labels(_files(opened, case)[0], onto=scan.grid).voxels, doubts.done[case]
+            return opened.read(opened.prediction(case), scan.grid), doubts.done[case]
 
         outcome = hand_out(opened, chosen, draft)
         return Outcome(outcome.done, doubts.failed | outcome.failed)
 
 
-def _files(project: Project, case: str) -> tuple[Path, Path]:
-    folder = project.work / "predictions"
-    return folder / f"{case}.nii.gz", folder / f"{case}.json"
-
-
 def _predict(project: Project, cases: Sequence[str], device: str) -> Outcome[Doubt]:
     """Predictions are kept until the next training, so a stopped command repeats none."""
+    from vesselseg.inference.loading import load_model
+
     model = load_model(project.model(project.round), device=device)
 
     def predict(case: str) -> Doubt:
-        mask_file, doubt_file = _files(project, case)
+        mask_file, doubt_file = project.prediction(case), project.prediction(case, ".json")
         if not (mask_file.exists() and doubt_file.exists()):
-            prepared = model.prepare([read_scan(project.scan(case))], case)
-            found = model.segment(prepared, region=project.region(case), probabilities=True)
+            scan = read_scan(project.scan(case))
+            region, prepared = project.region(case, scan), model.prepare([scan], case)
+            found = model.segment(prepared, region=region, probabilities=True)
             threshold = model.postprocessing.threshold
             doubt = find_doubt(found.mask, np.asarray(found.probabilities), threshold, found.grid)
             found.save(mask_file)
             write_json(doubt_file, doubt.model_dump())
         return read_json(doubt_file, Doubt)
 
-    return run_cases(predict, cases, title="predicting", workers=2)
+    return run_cases(predict, cases, title="Segmenting", workers=2)

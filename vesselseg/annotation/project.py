@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import reduce
 from pathlib import Path
 from unicodedata import normalize
 
@@ -14,12 +15,13 @@ from vesselseg.annotation.state import State
 from vesselseg.classical.regions import Regions
 from vesselseg.errors import InputError, unknown_name
 from vesselseg.geometry.grid import Grid
+from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike, write_json
 from vesselseg.io.json_files import read_json
-from vesselseg.io.labels import Labels, read_mask
+from vesselseg.io.labels import read_labels, read_mask
 from vesselseg.io.nifti import write_nifti
-from vesselseg.io.scans import read_grid, read_scan
-from vesselseg.io.stamps import content_digest, digest
+from vesselseg.io.scans import Scan, read_grid, read_scan
+from vesselseg.io.stamps import content_digest, digest, file_stamp
 
 STATE_FILE = "project.json"
 _PATIENCE_SECONDS = 2
@@ -68,8 +70,20 @@ class Project:
     def model(self, number: int) -> Path:
         return self.folder / "models" / f"round_{number}.safetensors"
 
+    @property
+    def predictions(self) -> Path:
+        """What the last model made of the scans that it has seen. Training empties it."""
+        return self.work / "predictions"
+
+    def prediction(self, case: str, ending: str = ".nii.gz") -> Path:
+        return self.predictions / f"{case}_{file_stamp([self.scan(case)])}{ending}"
+
     def grid(self, case: str) -> Grid:
         return read_grid(self.scan(case))
+
+    def read(self, path: Path, grid: Grid) -> np.ndarray:
+        """One of the project's own label maps."""
+        return read_labels(path, labels=self.labels, onto=grid).voxels
 
     def labelled(self) -> list[str]:
         return [case for case, record in self.state.cases.items() if record.label]
@@ -107,17 +121,24 @@ class Project:
                 raise unknown_name("case", name, get_close_matches(name, self.state.cases, _NAMES_SHOWN, 0))
         return list(dict.fromkeys(names))
 
-    def region(self, case: str) -> np.ndarray | None:
-        """Where vessels are wanted, or None for everywhere. A brain mask is made when it is first needed."""
+    def region(self, case: str, scan: Scan | None = None) -> np.ndarray | None:
+        """Where vessels are wanted, or None for everywhere. Give the `scan` if it is at hand."""
         setup, masks = self.state.setup, []
         if setup.own_masks:
-            masks.append(self.own_mask(case))
+            masks.append(read_mask(self.own_mask(case), self.grid(case)))
         if setup.brain_mask:
-            masks.append(self.folder / "brain_masks" / f"{case}.nii.gz")
-            if not masks[-1].exists():
-                scan = read_scan(self.scan(case))
-                write_nifti(masks[-1], np.asarray(Regions(None, setup.brain_mask).of(case, scan)), scan.grid)
-        return np.logical_and.reduce([read_mask(mask, self.grid(case)) for mask in masks]) if masks else None
+            masks.append(self._brain_mask(case, scan))
+        return reduce(np.logical_and, masks) if masks else None
+
+    def _brain_mask(self, case: str, scan: Scan | None) -> np.ndarray:
+        """It is made when it is first needed."""
+        path = self.folder / "brain_masks" / f"{case}.nii.gz"
+        if path.exists():
+            return read_mask(path, self.grid(case))
+        scan = scan or read_scan(self.scan(case))
+        mask = np.asarray(Regions(brain_mask=self.state.setup.brain_mask).of(case, scan))
+        write_nifti(path, mask, scan.grid)
+        return mask
 
     def label_digests(self) -> dict[str, str]:
         return {case: content_digest(self.label(case)) for case in self.labelled()}

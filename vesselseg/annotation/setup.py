@@ -5,9 +5,9 @@ from pathlib import Path
 
 from vesselseg.annotation.state import Setup
 from vesselseg.errors import InputError
+from vesselseg.io.classes import Labels
 from vesselseg.io.dataset_json import DatasetJson
 from vesselseg.io.json_files import read_json, validate
-from vesselseg.io.labels import Labels
 from vesselseg.io.plain_dataset import find_classes, guess_channel_name
 
 
@@ -54,11 +54,8 @@ def _description_beside(file: Path) -> DatasetJson | None:
     """The dataset.json of the dataset whose images or labels `file` is among."""
     folder = file.absolute().parent
     path = folder.parent / "dataset.json"
-    return (
-        read_json(path, DatasetJson)
-        if folder.name.startswith(("images", "labels")) and path.exists()
-        else None
-    )
+    is_in_dataset = folder.name.startswith(("images", "labels")) and path.exists()
+    return read_json(path, DatasetJson) if is_in_dataset else None
 
 
 def _modality_of(scans: Sequence[Path]) -> str:

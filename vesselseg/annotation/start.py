@@ -18,16 +18,15 @@ from vesselseg.annotation.state import State
 from vesselseg.batch import Outcome, run_cases, usable_cores
 from vesselseg.classical.draft import draft_scan
 from vesselseg.classical.regions import Regions
-from vesselseg.errors import InputError
+from vesselseg.errors import InputError, listed
 from vesselseg.io.cases import find_masks, find_scans, masks_in
 from vesselseg.io.files import PathLike
 from vesselseg.io.scans import Scan
-from vesselseg.io.splits import listed
 
 logger = logging.getLogger(__name__)
 
 
-def start_project(
+def annotate_start(
     project: PathLike,
     scans: PathLike | Sequence[PathLike],
     *,
@@ -49,15 +48,15 @@ def start_project(
     from 1. Called again, it adds what is new and fills the first batch up.
     """
     folder, own_masks = Path(project), Regions(masks)
-    Regions(None, brain_mask)  # an unknown or missing tool is refused before any work
+    Regions(brain_mask=brain_mask)  # an unknown or missing tool is refused before any work
     places = [Path(one) for one in ([scans] if isinstance(scans, str | os.PathLike) else scans)]
     sources = _find_sources(places)
     given = _find_labels(labels, sources)
     _claim(folder)
     with locked(folder):
-        state = read_project(folder).state if (folder / STATE_FILE).exists() else None
+        earlier = _earlier_state(folder)
         setup = settle_setup(
-            state.setup if state and state.cases else None,
+            earlier.setup if earlier else None,
             sources,
             given,
             classes=classes,
@@ -65,10 +64,8 @@ def start_project(
             own_masks=masks is not None,
             brain_mask=brain_mask,
         )
-        opened = Project(folder, state if state and state.cases else State(setup=setup))
+        opened = Project(folder, earlier or State(setup=setup))
         opened.save()
-        for name in ("imagesTr", "labelsTr", "imagesUn"):
-            (folder / name).mkdir(exist_ok=True)
         known = len(opened.state.cases)
         failed = take_in(opened, sources, own_masks)
         if not opened.state.cases:
@@ -79,17 +76,11 @@ def start_project(
         failed = _import_labels(opened, given) | failed
         opened.confine(cluster)
         chosen = asked_for(opened, cases) if cases else _first_batch(opened, count)
-
-        def draft(case: str, scan: Scan) -> tuple[np.ndarray, None]:
-            workers = max(usable_cores() // len(chosen), 1)
-            mask = draft_scan(scan, dark=dark, region=opened.region(case), workers=workers).mask
-            if not mask.any():
-                logger.warning("%s: The filter found no vessel. If they are dark, use --dark.", case)
-            first_class = min(opened.labels.foreground.values())
-            return mask * np.min_scalar_type(first_class).type(first_class), None
-
-        outcome = hand_out(opened, chosen, draft)
+        outcome = _hand_out_drafts(opened, chosen, dark=dark)
         return Outcome(outcome.done, failed | outcome.failed)
+
+
+start_project = annotate_start  # its earlier name
 
 
 def _find_sources(places: Sequence[Path]) -> dict[str, Path]:
@@ -111,6 +102,12 @@ def _claim(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / STATE_FILE).exists() and any(folder.glob("[!.]*")):
         raise InputError(f"{folder} holds other files. Give a new or empty folder for the project.")
+
+
+def _earlier_state(folder: Path) -> State | None:
+    """A project that took in no scan is not settled yet."""
+    state = read_project(folder).state if (folder / STATE_FILE).exists() else None
+    return state if state and state.cases else None
 
 
 def _cluster(project: Project, count: int | None) -> None:
@@ -141,7 +138,7 @@ def _import_labels(project: Project, given: Mapping[str, Path]) -> dict[str, str
     labelled = given.keys() & set(project.labelled())
     if labelled:
         logger.info("These keep the label they have; `accept --file` replaces one: %s.", listed(labelled))
-    outcome = run_cases(take, [case for case in given if case not in labelled], title="labels")
+    outcome = run_cases(take, [case for case in given if case not in labelled], title="Importing")
     project.save()
     return outcome.failed
 
@@ -150,3 +147,16 @@ def _first_batch(project: Project, count: int) -> list[str]:
     if project.round:
         return []  # the model makes the drafts by now
     return cohort_of(project).representatives(project.waiting(), count - len(project.batch()))
+
+
+def _hand_out_drafts(project: Project, cases: Sequence[str], *, dark: bool) -> Outcome[Path]:
+    first_class = project.labels.dtype.type(min(project.labels.foreground.values()))
+
+    def draft(case: str, scan: Scan) -> tuple[np.ndarray, None]:
+        workers = max(usable_cores() // len(cases), 1)
+        mask = draft_scan(scan, dark=dark, region=project.region(case, scan), workers=workers).mask
+        if not mask.any():
+            logger.warning("%s: The filter found no vessel. If they are dark, use --dark.", case)
+        return mask * first_class, None
+
+    return hand_out(project, cases, draft)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict
 from pydantic_core import to_jsonable_python
 
-from vesselseg.io.labels import Labels
+from vesselseg.io.classes import Labels
 
 
 class _Entry(BaseModel):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from vesselseg.annotation.desk import saved_files
 from vesselseg.annotation.project import Project, read_project
+from vesselseg.errors import listed
 from vesselseg.io.files import PathLike
-from vesselseg.io.splits import listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +36,7 @@ class Status:
     rounds: "pd.DataFrame"
 
 
-def project_status(project: PathLike) -> Status:
+def annotate_status(project: PathLike) -> Status:
     """Only reads, so it also works while another command runs."""
     import pandas as pd
 
@@ -54,6 +54,9 @@ def project_status(project: PathLike) -> Status:
     rounds = pd.DataFrame(makers, columns=["drafts_by", "trained_on"]).join(totals).rename_axis("round")
     counts = dict.fromkeys(("handed_out", "accepted", "added", "removed"), 0)
     return Status(cases, rounds.fillna(counts).astype(dict.fromkeys(counts, int)).reset_index())
+
+
+project_status = annotate_status  # its earlier name
 
 
 def case_state(project: Project, case: str) -> str:

@@ -19,7 +19,17 @@ def add_model(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-m", "--model", type=Path, required=True, help="a run's folder, a fold's folder or a model file"
     )
-    parser.add_argument("-f", "--folds", nargs="+", metavar="FOLD", help="default: the run's finished folds")
+    parser.add_argument(
+        "-f", "--folds", nargs="+", metavar="FOLD", help="the run's folds to use (default: the finished ones)"
+    )
+
+
+def add_modality(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--modality",
+        metavar="NAME",
+        help="CT, MRA, microscopy, ... (default: from dataset.json or the scans)",
+    )
 
 
 def add_dataset_json(parser: ArgumentParser) -> None:
@@ -47,16 +57,22 @@ def add_workdir(parser: ArgumentParser) -> None:
         "--workdir",
         type=Path,
         default=Path("vesselseg_work"),
+        metavar="FOLDER",
         help="where plans, caches and models are kept (default: %(default)s)",
     )
 
 
-def finish(outcome: "Outcome[Any]", destination: Path | None = None) -> int:
-    """Print why cases failed and a one-line summary, and give the exit status."""
+def print_failures(outcome: "Outcome[Any]") -> None:
     for case, reason in outcome.failed.items():
         print(f"error: {case}: {reason}", file=sys.stderr)
+
+
+def finish(outcome: "Outcome[Any]", destination: Path | None = None) -> int:
+    """Print why cases failed and a one-line summary, and give the exit status."""
+    print_failures(outcome)
     total = len(outcome.done) + len(outcome.failed)
-    print(f"{len(outcome.done)} of {total} cases done" + (f", in {destination}" if destination else ""))
+    place = f", in {destination}" if destination and outcome.done else ""
+    print(f"{len(outcome.done)} of {total} {'case' if total == 1 else 'cases'} done{place}")
     if not outcome.failed:
         return 0
     return 1 if outcome.done else 2

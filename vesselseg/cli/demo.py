@@ -7,9 +7,15 @@ from vesselseg.cli.common import add_device, positive_int
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "folder", nargs="?", default="vesselseg_demo", metavar="FOLDER", help="default: %(default)s"
+        "folder",
+        nargs="?",
+        default="vesselseg_demo",
+        metavar="FOLDER",
+        help="where to write (default: %(default)s)",
     )
-    parser.add_argument("--steps", type=positive_int, default=600, help="of training (default: %(default)s)")
+    parser.add_argument(
+        "--steps", type=positive_int, default=600, help="the budget in steps (default: %(default)s)"
+    )
     add_device(parser)
 
 

@@ -8,7 +8,9 @@ from vesselseg.cli.common import add_model
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.onnx", help="one file")
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="FILE.onnx", help="the file to write"
+    )
 
 
 def run(arguments: Namespace) -> int:

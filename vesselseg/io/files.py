@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import time
 import uuid
 import zlib
@@ -60,6 +61,11 @@ def _has_ended(process: int) -> bool:
     except ProcessLookupError:
         return True
     return False
+
+
+def copy_file(source: Path, target: Path) -> None:
+    with atomic_path(target) as partial:
+        shutil.copyfile(source, partial)
 
 
 def write_text(path: Path, text: str) -> None:
