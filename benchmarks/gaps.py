@@ -15,8 +15,8 @@ from scipy import ndimage
 from timing import run_python
 
 from vesselseg.analysis.gaps import Bridge, draw_bridges, find_bridges
-from vesselseg.analysis.graph import trace
-from vesselseg.analysis.pruning import prune
+from vesselseg.analysis.graph_pruning import prune
+from vesselseg.analysis.graph_tracing import trace
 from vesselseg.analysis.skeleton import centreline
 from vesselseg.phantoms.generator import make_phantom
 
@@ -29,6 +29,7 @@ mask, spacing = scan.voxels != 0, scan.grid.spacing
 probability = np.where(mask, np.uint8(255), np.uint8(60))  # every candidate is passable: the slowest case
 start = time.perf_counter()
 from vesselseg.analysis.gaps import draw_bridges, find_bridges
+import scipy.sparse.csgraph, scipy.spatial
 imported = time.perf_counter()
 bridges = find_bridges(mask, probability, spacing, max_gap_mm=5 * min(spacing), min_probability=0.1)
 draw_bridges(mask, bridges, spacing)
@@ -42,13 +43,14 @@ def cut_gaps(
 ) -> tuple[np.ndarray, list[tuple[slice, ...]]]:
     """A map of numbered cuts across the vessels, and a box around each in which it parts the vessel."""
     cuts, boxes = np.zeros(truth.shape, np.uint16), []
-    for segment in prune(trace(*centreline(truth, spacing), np.diag([*spacing, 1])), spacing.mean()):
-        along = segment.length * random.uniform(0.1, 0.9)
-        place = segment.sampled(along + spacing.mean() * np.array([-3, 0, 3]))
-        middle, direction = place.points[1] / spacing, place.points[2] - place.points[0]
-        if min(along, segment.length - along) < 4 * spacing.mean():
+    graph = prune(trace(*centreline(truth, spacing), np.diag([*spacing, 1])), spacing.mean())
+    for segment, length in enumerate(graph.lengths):
+        along = length * random.uniform(0.1, 0.9)
+        places, radii = graph.along(np.full(3, segment), along + spacing.mean() * np.array([-3, 0, 3]))
+        middle, direction = places[1] / spacing, places[2] - places[0]
+        if min(along, length - along) < 4 * spacing.mean():
             continue
-        reach = place.radii[1] * 1.5 / spacing + 4
+        reach = radii[1] * 1.5 / spacing + 4
         box = tuple(map(slice, (middle - reach).clip(0).astype(int), (middle + reach + 1).astype(int)))
         pieces = cc3d.connected_components(truth[box])
         offsets = (

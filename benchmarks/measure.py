@@ -1,8 +1,9 @@
-"""The accuracy of `measure` on analytic vessels, and its time beside scikit-image's bare skeleton.
+"""The accuracy of `measure` on analytic vessels, and its time beside scikit-image, SciPy and skan.
 
-    python benchmarks/measure.py [MASK ...]
+    python benchmarks/measure.py [--skan PYTHON_ENV] [MASK ...]
 
 Each shape is drawn at random angles on isotropic, anisotropic, oblique and sheared grids of about 1 mm.
+PYTHON_ENV holds skan and nibabel. The peer writes one table of branches, with no pruning, fit or surface.
 """
 
 import argparse
@@ -11,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from timing import run_command, run_python
+from timing import run_command, run_process, run_python
 
 from vesselseg.analysis.measures import measure_mask
 from vesselseg.io.nifti import write_nifti
@@ -22,6 +23,7 @@ from vessel_shapes import AXES, SHAPES, draw, shape_counts, turned
 
 FUNCTION = """
 import sys, time
+import nibabel, scipy.sparse.csgraph, scipy.spatial
 from vesselseg.analysis.measurement import measure
 start = time.perf_counter()
 measure(sys.argv[1])
@@ -29,13 +31,21 @@ print(f"{time.perf_counter() - start:.2f} s", end="")
 """
 PEER = """
 import sys, time
-from scipy.ndimage import distance_transform_edt
+import nibabel, numpy, skan
+from scipy.ndimage import distance_transform_edt, find_objects
 from skimage.morphology import skeletonize
-from vesselseg.io.labels import read_labels
+
+def branches(mask, spacing):
+    mask = numpy.pad(mask[find_objects(mask.view(numpy.uint8))[0]], 1)
+    radii = distance_transform_edt(mask, spacing) * skeletonize(mask)
+    return skan.summarize(skan.Skeleton(radii, spacing=spacing), separator="_")
+
+branches(numpy.ones((9, 3, 3), bool), (1.0, 1.0, 1.0))  # skan compiles on its first call
 start = time.perf_counter()
-scan = read_labels(sys.argv[1])
-distance_transform_edt(scan.voxels, scan.grid.spacing)[skeletonize(scan.voxels)]
+image = nibabel.load(sys.argv[1])
+table = branches(numpy.asarray(image.dataobj) != 0, tuple(map(float, image.header.get_zooms())))
 print(f"{time.perf_counter() - start:.2f} s", end="")
+table.to_csv(sys.argv[2])
 """
 
 
@@ -67,21 +77,28 @@ def report_accuracy(angles: int) -> None:
         )
 
 
+def report_time(mask: Path, folder: Path, skan: Path | None) -> None:
+    command, function = run_command("measure", "-i", mask, "-o", folder), run_python(FUNCTION, mask)
+    print(f"{mask.name}: command {command}; function without files {function.output}")
+    if skan:
+        peer = run_process(skan / "bin/python", "-c", PEER, mask, folder / "branches.csv")
+        print(f"  skan: process {peer}; function after import and compiling {peer.output}")
+        print(f"  the command is {peer.seconds / command.seconds:.1f} times as fast")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("masks", type=Path, nargs="*")
-    parser.add_argument("--angles", type=int, default=5, help="per shape and grid")
+    parser.add_argument("--skan", type=Path, metavar="PYTHON_ENV", help="also time the peer")
+    parser.add_argument("--angles", type=int, default=5, help="per shape and grid; 0 only times")
     arguments = parser.parse_args()
-    report_accuracy(arguments.angles)
+    if arguments.angles:
+        report_accuracy(arguments.angles)
     with tempfile.TemporaryDirectory() as folder:
         phantom, small = make_phantom("mra", shape=(96, 96, 64)), Path(folder) / "small.nii.gz"
         write_nifti(small, phantom.labels, phantom.grid)
         for mask in (small, *arguments.masks):
-            print(
-                f"{mask.name}: command {run_command('measure', '-i', mask, '-o', folder)}; "
-                f"function without files {run_python(FUNCTION, mask).output}; "
-                f"skeletonize and distance map alone {run_python(PEER, mask).output}"
-            )
+            report_time(mask, Path(folder), arguments.skan)
 
 
 if __name__ == "__main__":

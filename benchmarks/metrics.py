@@ -24,13 +24,15 @@ scans = [read_labels(path) for path in sys.argv[1:]]
 grid = scans[0].grid
 """
 OURS = """
-from vesselseg.analysis.distances import Surface, surface_scores
+import scipy.spatial
 from vesselseg.analysis.metrics import overlap_scores
+from vesselseg.analysis.surface_distances import Surface, surface_scores
 from vesselseg.analysis.voxels import VoxelSet, nonzero_points
 start = time.perf_counter()
 masks = [VoxelSet(nonzero_points(scan.voxels)) for scan in scans]
 values = [overlap_scores(*masks, scans[0].voxels.size)["Dice"]]
-values += surface_scores(*(Surface(mask, grid.affine[:3, :3]) for mask in masks), 1.0).values()
+scores = surface_scores(*map(Surface, masks), grid.affine[:3, :3], 1.0)
+values += [scores[name] for name in ("NSD", "ASSD_mm", "HD95_mm")]
 """
 MONAI = """
 import torch

@@ -57,6 +57,10 @@ def test_tables_and_graph_agree(written):
     graph = nx.read_graphml(folder / "graph.graphml")
     assert (len(graph), graph.number_of_edges(), nx.number_of_selfloops(graph)) == (2, 2, 1)
     assert graph.size("length_mm") == pytest.approx(summary["length_mm"])
+    assert dict(graph.nodes(data="kind")) == {"1": "branch", "2": "end"}
+    for _, _, edge in graph.edges(data=True):
+        row = segments.iloc[edge["segment"] - 1].dropna().to_dict()
+        assert {name: value for name, value in edge.items() if name != "id"} == pytest.approx(row)
 
 
 def test_the_centreline_image_is_one_line_inside_the_mask(written):
@@ -78,6 +82,12 @@ def test_markups_and_surfaces_line_up_with_the_scan_in_lps(written):
         assert mesh.is_volume
         assert values_at(file, mesh.vertices - 1.2 * mm * mesh.vertex_normals).all()
         assert not values_at(file, mesh.vertices + 1.2 * mm * mesh.vertex_normals).mean() > 0.02
+
+
+def test_the_stl_holds_the_normals_of_the_ply(written):
+    with (written[1] / "surface.stl").open("rb") as file:
+        stored = trimesh.exchange.stl.load_stl_binary(file)["face_normals"]
+    assert stored == pytest.approx(trimesh.load(written[1] / "surface.ply").face_normals, abs=1e-3)
 
 
 def test_chosen_classes_without_writing(written):

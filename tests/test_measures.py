@@ -103,6 +103,13 @@ def test_empty_masks_and_specks():
     assert [summary[name] for name in ("segments", "pieces", "specks", "volume_mm3")] == [0, 2, 2, 65]
 
 
+def test_noise_is_not_one_junction_with_arms_across_the_scan():
+    mask = np.random.default_rng(0).random((30, 30, 30)) < 0.2
+    measurement = measure_mask(mask, np.eye(4))
+    assert measurement.summary["length_mm"] < 3**0.5 * mask.sum()
+    assert measurement.summary["pieces"] == ndimage.label(mask, np.ones((3, 3, 3)))[1]
+
+
 def test_one_slice_and_a_full_scan():
     mask = np.zeros((50, 15, 1), bool)
     mask[:, 4:10] = True

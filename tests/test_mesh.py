@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial import KDTree
+from skimage.measure import marching_cubes
 from trimesh import Trimesh
 from vessel_shapes import AXES, Tube, blobs, draw, ring, turned
 
@@ -25,6 +26,15 @@ def test_a_ring_becomes_a_smooth_torus_in_place(axes):
 @given(st.integers(0, 10**6), st.sampled_from([(40, 36, 6), (25, 25, 1), (12, 12, 12)]))
 def test_any_mask_gives_a_closed_surface(seed, shape):
     assert Trimesh(*surface_mesh(blobs(seed, shape), Grid(shape, np.eye(4)))).is_volume
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_surface_is_scikit_images_with_small_moves(seed):
+    mask = blobs(seed)
+    vertices, triangles = surface_mesh(mask, Grid(mask.shape, np.eye(4)))
+    plain, plain_triangles, _, _ = marching_cubes(np.pad(mask, 1), 0.499)
+    assert (len(vertices), len(triangles)) == (len(plain), len(plain_triangles))
+    assert KDTree(plain - 1).query(vertices)[0].mean() < 0.3
 
 
 def test_a_vessel_one_voxel_wide_does_not_collapse():

@@ -12,8 +12,8 @@ import pandas as pd
 from pydantic import BaseModel, Field
 from safetensors import SafetensorError, safe_open
 
+from vesselseg.analysis.evaluation_summary import Evaluation, summary_of
 from vesselseg.analysis.metrics import COUNTS, METRICS, Scores, absent_class, default_tolerance, score_pair
-from vesselseg.analysis.summary import Evaluation, summary_of
 from vesselseg.batch import run_cases
 from vesselseg.classical.regions import Regions
 from vesselseg.errors import InputError
@@ -142,6 +142,7 @@ def _some(cases: dict[str, Path]) -> str:
 
 
 def find_labels(labels: Labels | PathLike | None, reference: Path) -> Labels | None:
+    """The given classes, or those of the given dataset.json, or of the one beside the reference's folder."""
     if labels is None:
         labels = Path(os.path.normpath(reference.absolute())).parent.parent / "dataset.json"
         if not labels.is_file():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vesselseg.analysis.graph import unit
+from vesselseg.analysis.arrays import unit
 from vesselseg.analysis.voxels import within
 
 _STEP = 0.5  # in voxels, ahead and sideways: fine enough that successive voxels touch

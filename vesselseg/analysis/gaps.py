@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vesselseg.analysis.gap_ends import Candidate, find_candidates
+from vesselseg.analysis.gap_ends import find_candidates
 from vesselseg.analysis.gap_paths import likeliest_paths
-from vesselseg.analysis.graph import trace
-from vesselseg.analysis.pruning import prune
+from vesselseg.analysis.graph_pruning import prune
+from vesselseg.analysis.graph_tracing import trace
 from vesselseg.analysis.skeleton import inscribed_radii
 from vesselseg.analysis.thinning import thin
 from vesselseg.analysis.voxels import STEPS, VoxelSet, nonzero_points, within
@@ -59,10 +59,9 @@ def find_bridges(
     vessel, voxel = VoxelSet(points), float(size.prod() ** (1 / 3))
     line = thin(points, spacing)
     traced = trace(line, inscribed_radii(line, vessel, mask.shape, spacing), np.diag([*size, 1]))
-    segments = prune(traced, voxel, spur_ratio=_SPUR_RATIO)
-    if not segments or not (candidates := find_candidates(segments, points * size, max_gap_mm, voxel)):
-        return []
-    pairs = np.array([(candidate.start, candidate.stop) for candidate in candidates]) / size
+    graph = prune(traced, voxel, spur_ratio=_SPUR_RATIO)
+    candidates = find_candidates(graph, points * size, max_gap_mm, voxel)
+    pairs = candidates["points"] / size
     least = max(math.ceil(255 * min_probability - 1e-6), 1)
     paths = likeliest_paths(pairs[:, 0], pairs[:, 1], mask, probability, least)
     halo = _Halo(vessel, probability)
@@ -70,9 +69,9 @@ def find_bridges(
         (candidate, bridge)
         for candidate, path in zip(candidates, paths, strict=True)
         if path is not None
-        and (bridge := _bridge_on(path, mask, probability, size, candidate.radius))
+        and (bridge := _bridge_on(path, mask, probability, size, candidate["radius"]))
         and bridge.length_mm <= max_gap_mm * (1 + 1e-5)
-        and (candidate.evident or halo.is_outshone_by(bridge))
+        and (candidate["evident"] or halo.is_outshone_by(bridge))
     ]
     return _best_of(offers)
 
@@ -119,21 +118,22 @@ def _bridge_on(
     return Bridge(crossing, float(length), float(radius), float(evidence.min()), float(evidence.mean()))
 
 
-def _best_of(offers: list[tuple[Candidate, Bridge]]) -> list[Bridge]:
+def _best_of(offers: list[tuple[np.void, Bridge]]) -> list[Bridge]:
     """Take offers from the surest on: end to end before end to side, then short and likely first."""
 
-    def doubt(offer: tuple[Candidate, Bridge]) -> tuple[int, float]:
-        return -len(offer[0].ends), offer[1].length_mm / offer[1].mean_probability
+    def doubt(offer: tuple[np.void, Bridge]) -> tuple[int, float]:
+        return -len(set(offer[0]["ends"])), offer[1].length_mm / offer[1].mean_probability
 
     used: set[int] = set()
     joined: dict[int, set[int]] = {}  # for a piece, all the pieces that bridges have joined to it
     bridges = []
     for candidate, bridge in sorted(offers, key=doubt):
-        smaller, larger = sorted((joined.setdefault(piece, {piece}) for piece in candidate.pieces), key=len)
-        is_second_link = smaller is larger and candidate.pieces[0] != candidate.pieces[1]
-        if candidate.ends & used or (is_second_link and len(candidate.ends) == 1):
+        ends, pieces = set(candidate["ends"].tolist()), candidate["pieces"].tolist()
+        smaller, larger = sorted((joined.setdefault(piece, {piece}) for piece in pieces), key=len)
+        is_second_link = smaller is larger and pieces[0] != pieces[1]
+        if ends & used or (is_second_link and len(ends) == 1):
             continue
-        used |= candidate.ends
+        used |= ends
         if smaller is not larger:
             larger |= smaller
             joined |= dict.fromkeys(smaller, larger)

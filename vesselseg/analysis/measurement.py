@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from vesselseg.analysis.graph_pruning import SPUR_RATIO
+from vesselseg.analysis.measurement_files import CASE_FILES, write_centrelines, write_surfaces
 from vesselseg.analysis.measures import SUMMARY_COLUMNS, Measurement, check_spur_ratio, measure_mask
-from vesselseg.analysis.pruning import SPUR_RATIO
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.io.cases import find_masks, refuse_overwriting
 from vesselseg.io.files import PathLike, printable
@@ -18,11 +20,6 @@ from vesselseg.io.scans import Scan
 from vesselseg.io.tables import write_csv
 
 logger = logging.getLogger(__name__)
-
-_TABLES = ("segments", "nodes", "points", "classes")
-_GRAPH, _IMAGE, _MARKUPS = "graph.graphml", "centreline.nii.gz", "centreline.mrk.json"
-_SURFACES = ("surface.stl", "surface.ply")
-_CASE_FILES = (*(f"{table}.csv" for table in _TABLES), _GRAPH, _IMAGE, _MARKUPS, *_SURFACES)
 
 
 @dataclass
@@ -52,7 +49,7 @@ def measure(
     files = find_masks(masks)
     folder = None if output is None else Path(output)
     if folder:
-        written = [folder / case / name for case in files for name in _CASE_FILES]
+        written = [folder / case / name for case in files for name in CASE_FILES]
         refuse_overwriting([folder / "summary.csv", *written], files.values())
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -62,11 +59,15 @@ def measure(
         mask = read_labels(files[case])
         if classes is not None:
             mask = Scan(mask.voxels * np.isin(np.arange(2**16), list(classes))[mask.voxels], mask.grid)
-        measurement = measure_mask(mask, spur_ratio=spur_ratio)
+        with ThreadPoolExecutor(1) as beside:  # the surface needs nothing of the graph
+            meshing = beside.submit(write_surfaces, folder / case, mask) if folder and surfaces else None
+            measurement = measure_mask(mask, spur_ratio=spur_ratio)
+            if folder:
+                write_centrelines(folder / case, measurement, mask)
+        if meshing:
+            meshing.result()
         if not measurement.summary["pieces"]:
             logger.warning("%s: The mask holds no vessel.", printable(case))
-        if folder:
-            _write_case(folder / case, measurement, mask, surfaces)
         return measurement
 
     outcome = run_cases(work, files, title="Measuring")
@@ -78,17 +79,5 @@ def measure(
 
 def _clear(folder: Path) -> None:
     """So that no file of an earlier run looks current."""
-    for name in _CASE_FILES:
+    for name in CASE_FILES:
         (folder / name).unlink(missing_ok=True)
-
-
-def _write_case(folder: Path, measurement: Measurement, mask: Scan, surfaces: bool) -> None:
-    from vesselseg.analysis import exports
-
-    for table in _TABLES:
-        write_csv(folder / f"{table}.csv", getattr(measurement, table))
-    exports.write_graphml(folder / _GRAPH, measurement)
-    exports.write_centreline_image(folder / _IMAGE, measurement, mask)
-    exports.write_markups(folder / _MARKUPS, measurement)
-    if surfaces and measurement.summary["pieces"]:
-        exports.write_surfaces([folder / name for name in _SURFACES], mask)

@@ -1,29 +1,25 @@
 """The measurements of one mask, as tables. docs/measure.md defines each column."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from vesselseg.analysis.extraction import extract_graph
-from vesselseg.analysis.fitting import nearest_spheres
-from vesselseg.analysis.graph import Segment, arms_by_node, group_by_segment, pieces_of
-from vesselseg.analysis.pruning import SPUR_RATIO
-from vesselseg.analysis.skeleton import quick_tree
-from vesselseg.analysis.voxels import nonzero_points
+from vesselseg.analysis.arrays import maxima_by, modes_by, norm
+from vesselseg.analysis.graph import Graph
+from vesselseg.analysis.graph_extraction import extract_graph
+from vesselseg.analysis.graph_pruning import SPUR_RATIO
+from vesselseg.analysis.voxels import nearest_labelled, nonzero_points
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import nearest_layout
 from vesselseg.io.labels import as_labels
 
+Columns = dict[str, np.ndarray]
+
 XYZ = ["x_mm", "y_mm", "z_mm"]
-SEGMENT_COLUMNS = [
-    *("segment", "label", "piece", "start_node", "end_node", "length_mm", "chord_mm", "tortuosity"),
-    *("radius_mean_mm", "radius_min_mm", "radius_max_mm", "volume_mm3"),
-    *(f"{end}_{axis}" for end in ("start", "end") for axis in XYZ),
-]
 SUMMARY_COLUMNS = [
     *("length_mm", "volume_mm3", "segments", "branch_points", "end_points", "loops", "pieces", "specks"),
     *("radius_mean_mm", "radius_max_mm", "tortuosity"),
@@ -62,9 +58,10 @@ def measure_mask(
     labels = layout.apply(scan.voxels)
     grid = Grid(labels.shape, layout.apply_to_affine(scan.grid.affine, scan.grid.shape))
     indices = nonzero_points(labels)
-    indices = indices[np.argsort(np.ravel_multi_index(tuple(indices.T), grid.shape))]
     graph = extract_graph(indices, grid, spur_ratio=spur_ratio)
-    return _tabulate(graph, grid.to_patient(indices), labels[tuple(indices.T)], grid.voxel_volume)
+    owners = graph.segments[graph.owners(grid.to_patient(indices))]
+    volumes = np.bincount(owners, minlength=len(graph)) * grid.voxel_volume
+    return _tabulate(graph, volumes, labels, np.bincount(labels[tuple(indices.T)]), grid)
 
 
 def check_spur_ratio(spur_ratio: float) -> None:
@@ -73,110 +70,116 @@ def check_spur_ratio(spur_ratio: float) -> None:
 
 
 def _tabulate(
-    graph: list[Segment], voxels: np.ndarray, values: np.ndarray, voxel_volume: float
+    graph: Graph, volumes: np.ndarray, labels: np.ndarray, voxels_by_class: np.ndarray, grid: Grid
 ) -> Measurement:
-    """`voxels` (N, 3) are the mask's in mm, and `values` (N,) their classes."""
-    pieces = pieces_of(graph)
-    is_speck = (np.bincount(pieces) == 1)[pieces] & np.array([_is_round(segment) for segment in graph], bool)
-    kept = sorted(np.flatnonzero(~is_speck), key=lambda number: -graph[number].length)
-    lines = [graph[number] for number in kept]
-    points = _point_table(lines, voxels, values)
-    nodes, numbers = _node_table(lines)
-    segments = pd.DataFrame(list(map(_describe, lines)), columns=SEGMENT_COLUMNS).assign(
-        segment=np.arange(len(lines)) + 1,
-        label=points.groupby("segment")["label"].agg(lambda seen: np.bincount(seen).argmax()).to_numpy(),
-        piece=pd.factorize(pieces[kept])[0] + 1,
-        start_node=[numbers[line.start] for line in lines],
-        end_node=[numbers[line.end] for line in lines],
-        volume_mm3=_voxel_counts(graph, voxels)[kept] * voxel_volume,
-    )
-    points["share"] = np.concatenate([[], *(line.shares for line in lines)])
-    summary = _summarise(segments, nodes, len(voxels) * voxel_volume, int(is_speck.sum()))
+    pieces = graph.pieces()
+    is_speck = (np.bincount(pieces)[pieces] == 1) & (graph.lengths < 2 * graph.least_radii)
+    longest_first = np.argsort(-graph.lengths, kind="stable")
+    kept = longest_first[~is_speck[longest_first]]
+    lines = graph.arms(2 * kept)
+    lines = replace(lines, nodes=_numbered(lines.arm_nodes).reshape(-1, 2))
+    present = np.flatnonzero(voxels_by_class)
+    if len(present) == 1:
+        point_labels = np.full(len(lines.points), present[0], labels.dtype)
+    else:
+        point_labels = labels[nearest_labelled(lines.points, labels, grid)]
+    segments = _segment_columns(lines, point_labels, _numbered(pieces[kept]), volumes[kept])
+    nodes = _node_columns(lines)
+    volume = float(voxels_by_class.sum() * grid.voxel_volume)
     return Measurement(
-        summary, segments, nodes, points.drop(columns="share"), _class_table(points, values, voxel_volume)
+        _summarise(segments, nodes["degree"], volume, int(is_speck.sum())),
+        pd.DataFrame(segments),
+        pd.DataFrame(nodes),
+        pd.DataFrame(_point_columns(lines, point_labels)),
+        pd.DataFrame(_class_columns(lines, point_labels, voxels_by_class * grid.voxel_volume)),
     )
 
 
-def _is_round(segment: Segment) -> bool:
-    return segment.length < 2 * segment.radii.min()
+def _numbered(names: np.ndarray) -> np.ndarray:
+    """From 1, in the order of first appearance."""
+    return pd.factorize(names)[0] + 1
 
 
-def _describe(segment: Segment) -> dict[str, float]:
+def _coordinates(places: np.ndarray, prefix: str = "") -> Columns:
+    return {prefix + axis: column for axis, column in zip(XYZ, places.T, strict=True)}
+
+
+def _ratios(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
+    return parts / np.where(wholes > 0, wholes, np.nan)
+
+
+def _segment_columns(
+    lines: Graph, point_labels: np.ndarray, pieces: np.ndarray, volumes: np.ndarray
+) -> Columns:
+    starts, ends = lines.points[lines.firsts], lines.points[lines.lasts]
+    chords = norm(ends - starts)
     return {
-        "length_mm": segment.length,
-        "chord_mm": segment.chord,
-        "tortuosity": segment.length / segment.chord
-        if segment.start != segment.end and segment.chord
-        else math.nan,
-        "radius_mean_mm": segment.radii.mean(),
-        "radius_min_mm": segment.radii.min(),
-        "radius_max_mm": segment.radii.max(),
-        **{f"start_{axis}": value for axis, value in zip(XYZ, segment.points[0], strict=True)},
-        **{f"end_{axis}": value for axis, value in zip(XYZ, segment.points[-1], strict=True)},
+        "segment": np.arange(len(lines)) + 1,
+        "label": modes_by(lines.segments, point_labels),
+        "piece": pieces,
+        "start_node": lines.nodes[:, 0],
+        "end_node": lines.nodes[:, 1],
+        "length_mm": lines.lengths,
+        "chord_mm": chords,
+        "tortuosity": _ratios(lines.lengths, chords * (lines.nodes[:, 0] != lines.nodes[:, 1])),
+        "radius_mean_mm": lines.mean_radii,
+        "radius_min_mm": lines.least_radii,
+        "radius_max_mm": lines.greatest_radii,
+        "volume_mm3": volumes,
+        **_coordinates(starts, "start_"),
+        **_coordinates(ends, "end_"),
     }
 
 
-def _voxel_counts(graph: list[Segment], voxels: np.ndarray) -> np.ndarray:
-    if not graph:
-        return np.zeros(0)
-    centres = np.concatenate([segment.points for segment in graph])
-    owners = nearest_spheres(centres, np.concatenate([segment.radii for segment in graph]), voxels)
-    return np.array([len(own) for own in group_by_segment(graph, owners)])
-
-
-def _point_table(lines: list[Segment], voxels: np.ndarray, values: np.ndarray) -> pd.DataFrame:
-    rows = [np.column_stack([line.arc, line.points, line.radii]) for line in lines]
-    table = pd.DataFrame(np.vstack([np.zeros((0, 5)), *rows]), columns=["distance_mm", *XYZ, "radius_mm"])
-    table.insert(0, "segment", np.repeat(np.arange(len(rows)) + 1, [len(row) for row in rows]))
-    return table.assign(label=values[quick_tree(voxels).query(table[XYZ].to_numpy())[1]])
-
-
-def _node_table(lines: list[Segment]) -> tuple[pd.DataFrame, dict[int, int]]:
-    """The table, and each node's number in it."""
-    arms = arms_by_node(lines)
-    rows = [
-        (
-            number,
-            {1: "end", 2: "ring"}.get(len(around), "branch"),
-            len(around),
-            *around[0][1].points[0],
-            max(arm.radii[0] for _, arm in around),
-        )
-        for number, around in enumerate(arms.values(), 1)
-    ]
-    table = pd.DataFrame(rows, columns=["node", "kind", "degree", *XYZ, "radius_mm"])
-    return table, {node: number for number, node in enumerate(arms, 1)}
-
-
-def _class_table(points: pd.DataFrame, values: np.ndarray, voxel_volume: float) -> pd.DataFrame:
-    counts = np.bincount(values)
-    present = np.flatnonzero(counts)
-    lengths, weighted = (
-        np.bincount(points["label"], weights, len(counts))[present]
-        for weights in (points["share"], points["share"] * points["radius_mm"])
-    )
-    table = pd.DataFrame(
-        {"label": present, "length_mm": lengths, "volume_mm3": counts[present] * voxel_volume}
-    )
-    return table.assign(radius_mean_mm=weighted / table["length_mm"])
-
-
-def _summarise(segments: pd.DataFrame, nodes: pd.DataFrame, volume: float, specks: int) -> dict[str, float]:
-    length, pieces = float(segments["length_mm"].sum()), segments["piece"].nunique()
-    open_ones = segments.dropna(subset="tortuosity")
-    chords = float(open_ones["chord_mm"].sum())
+def _node_columns(lines: Graph) -> Columns:
+    numbers, arms, degrees = np.unique(lines.arm_nodes, return_index=True, return_counts=True)
     return {
-        "length_mm": length,
+        "node": numbers,
+        "kind": np.array(["end", "ring", "branch"])[degrees.clip(max=3) - 1],
+        "degree": degrees,
+        **_coordinates(lines.points[lines.arm_points[arms]]),
+        "radius_mm": maxima_by(lines.arm_nodes - 1, lines.radii[lines.arm_points], len(numbers)),
+    }
+
+
+def _point_columns(lines: Graph, point_labels: np.ndarray) -> Columns:
+    return {
+        "segment": lines.segments + 1,
+        "distance_mm": lines.arc,
+        **_coordinates(lines.points),
+        "radius_mm": lines.radii,
+        "label": point_labels,
+    }
+
+
+def _class_columns(lines: Graph, point_labels: np.ndarray, volumes: np.ndarray) -> Columns:
+    present = np.flatnonzero(volumes)
+    shares = (lines.steps + np.roll(lines.steps, -1)) / 2  # the length of path that is nearest to each point
+    lengths, weighted = (
+        np.bincount(point_labels, weights, len(volumes))[present]
+        for weights in (shares, shares * lines.radii)
+    )
+    return {
+        "label": present,
+        "length_mm": lengths,
+        "volume_mm3": volumes[present],
+        "radius_mean_mm": _ratios(weighted, lengths),
+    }
+
+
+def _summarise(segments: Columns, degrees: np.ndarray, volume: float, specks: int) -> dict[str, float]:
+    lengths, is_open = segments["length_mm"], ~np.isnan(segments["tortuosity"])
+    pieces = int(segments["piece"].max(initial=0))
+    return {
+        "length_mm": float(lengths.sum()),
         "volume_mm3": volume,
-        "segments": len(segments),
-        "branch_points": int((nodes["kind"] == "branch").sum()),
-        "end_points": int((nodes["kind"] == "end").sum()),
-        "loops": len(segments) - len(nodes) + pieces,
+        "segments": len(lengths),
+        "branch_points": int((degrees > 2).sum()),
+        "end_points": int((degrees == 1).sum()),
+        "loops": len(lengths) - len(degrees) + pieces,
         "pieces": pieces + specks,
         "specks": specks,
-        "radius_mean_mm": float(segments["radius_mean_mm"] @ segments["length_mm"]) / length
-        if length
-        else math.nan,
-        "radius_max_mm": float(segments["radius_max_mm"].max()),
-        "tortuosity": float(open_ones["length_mm"].sum()) / chords if chords else math.nan,
+        "radius_mean_mm": float(_ratios(segments["radius_mean_mm"] @ lengths, lengths.sum())),
+        "radius_max_mm": float(max(segments["radius_max_mm"], default=math.nan)),
+        "tortuosity": float(_ratios(lengths[is_open].sum(), segments["chord_mm"][is_open].sum())),
     }

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from math import nan, prod
 
-import cc3d
 import numpy as np
 
-from vesselseg.analysis.distances import (
+from vesselseg.analysis.arrays import distinct
+from vesselseg.analysis.pieces import count_pieces
+from vesselseg.analysis.surface_distances import (
     Surface,
     area_weighted_nsd,
-    average_hausdorff,
     one_sided_distance_in_voxels,
     surface_scores,
 )
@@ -75,7 +75,7 @@ def _points_by_class(labels: np.ndarray, ignored: np.ndarray | None) -> dict[int
     if ignored is not None:
         points = points[ignored[tuple(points.T)] == 0]
     values = labels[tuple(points.T)]
-    return {int(value): points[values == value] for value in np.unique(values)}
+    return {int(value): points.T.compress(values == value, axis=1).T for value in distinct(values)}
 
 
 def _score_class(
@@ -88,11 +88,10 @@ def _score_class(
     scores |= overlap_scores(reference, prediction, scored) | _piece_scores(reference, prediction)
     if not len(reference) or not len(prediction):
         return scores | _worst_scores(grid)
-    surfaces = Surface(reference, grid.affine[:3, :3]), Surface(prediction, grid.affine[:3, :3])
+    surfaces = Surface(reference), Surface(prediction)
     return {
         **scores,
-        **surface_scores(*surfaces, tolerance),
-        "AHD_mm": average_hausdorff(*surfaces),
+        **surface_scores(*surfaces, grid.affine[:3, :3], tolerance),
         "clDice": centreline_dice(reference, prediction, grid),
         "NSD_DiCo": area_weighted_nsd(reference, prediction),
         "ASD_DiCo_voxels": one_sided_distance_in_voxels(*surfaces),
@@ -105,7 +104,7 @@ def _share(part: float, whole: float) -> float:
 
 def overlap_scores(reference: VoxelSet, prediction: VoxelSet, scored: int) -> Scores:
     """All that follows from counting voxels, of which `scored` are not ignored."""
-    hits = int(reference.holds(prediction.points_of(prediction.keys)).sum())
+    hits = int(reference.holds(prediction.points()).sum())
     false, missed = len(prediction) - hits, len(reference) - hits
     rest = scored - hits - false - missed
     return {
@@ -121,10 +120,7 @@ def overlap_scores(reference: VoxelSet, prediction: VoxelSet, scored: int) -> Sc
 
 
 def _piece_scores(reference: VoxelSet, prediction: VoxelSet) -> Scores:
-    true, found = (
-        cc3d.connected_components(mask.box, connectivity=26, return_N=True)[1]
-        for mask in (reference, prediction)
-    )
+    true, found = count_pieces(reference), count_pieces(prediction)
     return {"piece_error": abs(found - true), "pieces_pred": found, "pieces_ref": true}
 
 
@@ -147,6 +143,6 @@ def centreline_dice(reference: VoxelSet, prediction: VoxelSet, grid: Grid) -> fl
 
 def _published_skeleton(mask: VoxelSet, grid: Grid) -> np.ndarray:
     """Our own thinning stands in where Lee's leaves nothing, as it may of a tube of even width."""
-    points = mask.points_of(mask.keys)
+    points = mask.points()
     skeleton = thin_like_lee(points, grid.shape)
     return skeleton if len(skeleton) else thin(points, grid.spacing)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.spatial import KDTree
 
+from vesselseg.analysis.arrays import nearest, quick_tree
 from vesselseg.analysis.thinning import thin
 from vesselseg.analysis.voxels import VoxelSet, nonzero_points, within
 
@@ -23,7 +23,7 @@ def centreline(
     """The indices (N, 3) of a one-voxel-thin line through every vessel, and the radii (N,) there in mm.
 
     Every voxel of `mask` that is not 0 is vessel. The lines keep its pieces and loops. The radii are quick
-    inscribed ones, good to half a voxel; `fitting` makes them exact. `most` asks for an even sample.
+    inscribed ones, good to half a voxel; `graph_fitting` makes them exact. `most` asks for an even sample.
     """
     points = nonzero_points(mask)
     line = thin(points, spacing)
@@ -42,12 +42,7 @@ def inscribed_radii(
     tree, places = quick_tree(background * spacing), line * np.array(spacing, float)
     widest = np.zeros(len(line))
     for climb in _CLIMBS:
-        distances, nearest = tree.query(places)
+        distances, walls = nearest(tree, places)
         widest = np.maximum(widest, distances)
-        places += climb * (places - tree.data[nearest])
+        places += climb * (places - tree.data[walls])
     return widest - _WALL_BEFORE_BACKGROUND * min(spacing)
-
-
-def quick_tree(coordinates: np.ndarray) -> KDTree:
-    """A k-d tree that is fast to build, for few queries a point."""
-    return KDTree(coordinates, leafsize=24, balanced_tree=False, compact_nodes=False)

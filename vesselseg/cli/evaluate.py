@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from vesselseg.cli.common import add_dataset_json, finish
 
 if TYPE_CHECKING:
-    from vesselseg.analysis.summary import Evaluation
+    from vesselseg.analysis.evaluation_summary import Evaluation
 
 _SHOWN_BY_CLASS = ["Dice", "clDice", "NSD", "ASSD_mm", "HD95_mm", "piece_error"]
 
