@@ -1,6 +1,8 @@
 """Frangi and `vesselseg draft` beside SimpleITK and scikit-image, and the drafts' Dice on labelled datasets.
 
-python benchmarks/draft.py [--peers ...] [--sizes ...] [--heads DATASET] [--datasets DATASET]
+python benchmarks/draft.py [--peers ...] [--sizes ...] [--heads DATASET] [--datasets DATASET] [--phantoms N]
+
+`--sizes` with no size skips the timings.
 """
 
 import argparse
@@ -16,6 +18,7 @@ from vesselseg.classical.methods import METHODS
 from vesselseg.io.cases import find_masks, find_scans
 from vesselseg.io.labels import read_mask
 from vesselseg.io.scans import read_scan
+from vesselseg.phantoms.dataset import write_phantom_dataset
 
 SHAPES = {"small": (96, 96, 64), "head": (512, 512, 100)}
 
@@ -98,10 +101,16 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="*", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--datasets", nargs="*", type=Path, default=[], help="nnU-Net raw datasets to score")
     parser.add_argument("--heads", nargs="*", type=Path, default=[], help="the same, of head MRA")
+    parser.add_argument("--phantoms", type=int, default=0, help="also score so many varied head phantoms")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         for size in arguments.sizes:
             time_size(size, arguments.peers, Path(folder))
+        if arguments.phantoms:
+            options = {"kind": "mra", "shape": (64, 64, 48), "variety": 0.5, "seed": 11}
+            score(
+                write_phantom_dataset(Path(folder, "Phantoms"), labelled=arguments.phantoms, **options), False
+            )
     for dataset in arguments.heads + arguments.datasets:
         score(dataset, dataset in arguments.heads)
 

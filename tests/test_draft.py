@@ -69,6 +69,31 @@ def test_phantoms_are_drafted(kind, least):
     assert dice(draft_scan(phantom.image, phantom.grid.affine).mask, phantom.labels) > least
 
 
+def in_a_shell(brightness):
+    """A tube that lies across a slab cut from a hollow ball, as a vessel does in a scan of the scalp."""
+    i, j, k = np.indices((72, 72, 48))
+    radius = np.sqrt((i - 36) ** 2 + (j - 36) ** 2 + (k - 24) ** 2)
+    tube = (axis_distance(radius.shape, direction=(3, 1, 1)) <= 2) & (radius < 22)
+    contrasts = tube + brightness * (np.abs(radius - 31) < 1.5) - (np.abs(radius - 28) < 1.5) / 3
+    return scanned(contrasts - (radius > 32.5) / 3), tube
+
+
+@pytest.mark.parametrize("brightness", [0.3, 1, 3, 10])
+def test_a_thin_scalp_is_left_out_however_bright(brightness):
+    image, tube = in_a_shell(brightness)
+    assert dice(draft_scan(image, EYE).mask, tube) > 0.9
+
+
+def test_varied_heads_are_drafted():
+    phantoms = [make_phantom(shape=(48, 48, 32), variety=0.5, seed=seed) for seed in range(8)]
+    assert np.mean([dice(draft_scan(one.image, one.grid.affine).mask, one.labels) for one in phantoms]) > 0.75
+
+
+def test_heavy_noise_does_not_thicken_vessels():
+    mask = draft_scan(scanned(TUBE, noise=60), EYE).mask
+    assert dice(mask, TUBE) > 0.85 and mask.sum() == pytest.approx(TUBE.sum(), rel=0.15)
+
+
 def test_all_48_layouts_give_one_mask():
     phantom = make_phantom(shape=(40, 36, 28), spacing=(0.5, 0.6, 0.8))
     expected = draft_scan(phantom.image, phantom.grid.affine).mask

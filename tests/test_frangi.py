@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, maximum_filter
 from skimage import filters
 from tubes import axis_distance
 
-from vesselseg.classical.frangi import eigenvalues, frangi
+from vesselseg.classical.frangi import frangi
 from vesselseg.classical.gaussian import smooth
+from vesselseg.classical.hessian import eigenvalues
 from vesselseg.classical.levels import otsu
+from vesselseg.classical.pieces import local_maximum
 from vesselseg.phantoms.generator import make_phantom
 
 UNIT = (1, 1, 1)
@@ -26,6 +28,14 @@ def test_smoothing_matches_scipy():
     volume = np.random.default_rng(0).random((30, 7, 45), np.float32)
     expected = gaussian_filter(volume, (1, 3, 0.7), mode="nearest")
     assert smooth(volume, (1, 3, 0.7)) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("spacing", [(1, 1, 1), (5, 1, 1.4)])
+@pytest.mark.parametrize("reach", [1, 3])
+def test_local_maximum_matches_scipy(spacing, reach):
+    volume = np.random.default_rng(0).random((20, 300, 310), np.float32)
+    expected = maximum_filter(volume, [2 * round(reach / side) + 1 for side in spacing], mode="nearest")
+    assert np.array_equal(local_maximum(volume, spacing, reach), expected)
 
 
 def test_otsu_matches_scikit_image():
@@ -61,6 +71,12 @@ def test_plates_balls_and_dark_tubes_are_no_vessels():
     assert at_centre(x**2) == at_centre(y**2 + x**2, sign=-1) == 0
 
 
+def test_a_sheet_that_leaves_the_scan_at_a_slant_is_no_tube_there():
+    z, _, x = np.indices((40, 9, 80))
+    sheet = np.exp(-((x - 20 - z) ** 2) / 16)
+    assert frangi(sheet, UNIT, [1, 2, 4], gamma=0.25).max() < 0.1
+
+
 @pytest.mark.parametrize("scale", [1.5, 3])
 def test_vesselness_matches_scikit_image(scale):
     image = make_phantom(shape=(48, 48, 48), spacing=UNIT).image.astype(np.float32)
@@ -72,8 +88,8 @@ def test_vesselness_matches_scikit_image(scale):
     assert ours.sum() == pytest.approx(expected.sum(), rel=0.1)
 
 
-def test_slabs_and_threads_leave_no_seams():
-    tube = (axis_distance((70, 90, 90)) <= 3).astype(np.uint8)
+def test_blocks_and_threads_leave_no_seams():
+    tube = (axis_distance((70, 130, 270)) <= 3).astype(np.uint8)
     result = frangi(tube, UNIT, [1, 2, 4], gamma=0.25, workers=3)
     assert result == pytest.approx(np.broadcast_to(result[0], result.shape), abs=1e-3)
     assert np.array_equal(result, frangi(tube, UNIT, [1, 2, 4], gamma=0.25, workers=1))

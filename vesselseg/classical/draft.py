@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from vesselseg.batch import MOST_WORKERS, Outcome, usable_cores
+from vesselseg.classical.angiogram import Angiogram
+from vesselseg.classical.frangi import FULL
 from vesselseg.classical.levels import choose_scales, in_hounsfield_units, sample
-from vesselseg.classical.methods import METHODS, Angiogram
+from vesselseg.classical.methods import METHODS
 from vesselseg.classical.regions import Regions
 from vesselseg.errors import InputError, unknown_name
 from vesselseg.geometry.grid import Grid
@@ -73,7 +75,8 @@ def draft_scan(
     inside = None if region is None else np.ascontiguousarray(layout.apply(np.asarray(region)), bool)
     angiogram = Angiogram(volume, spacing, widths, inside, is_ct, workers)
     mask = layout.undo(METHODS[method](angiogram).view(np.uint8))
-    return Draft(mask, layout.undo(angiogram.vesselness) if keep_vesselness else None, scan.grid)
+    vesselness = layout.undo(angiogram.ridges.vesselness / np.float32(FULL)) if keep_vesselness else None
+    return Draft(mask, vesselness, scan.grid)
 
 
 def draft(

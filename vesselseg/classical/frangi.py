@@ -2,18 +2,31 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from vesselseg.batch import usable_cores
-from vesselseg.classical.gaussian import filter_planes, gaussian_weights, slab_ranges
+from vesselseg.classical.gaussian import Block, blocks_of, filter_block, gaussian_weights, smooth
+from vesselseg.classical.hessian import eigenvalues, tube_like_hessians
 from vesselseg.geometry.resampling import linear_weights
 
+FULL = 2**16 - 1  # stands for 1 in `Ridges`, which would take most of a draft's memory as float32
+
 _SAMPLES_PER_SIGMA = 2  # a wide scale is computed on a grid only this fine
+_LEAST_SHRINKING = 1.4  # of an axis, for a new grid to be worth making
 # Along thick slices a scale widens to this many voxels, or a tube within a slice would pass for a plate.
 _NARROWEST = 0.7
 _STENCIL_VARIANCE = 0.2  # the smoothing that finite differences add, in voxels²
-_CHUNK = 2**16  # voxels whose Hessians stay in the cache together
+_LEAST_BLUR = 0.5  # voxels; less would alias
+
+
+class Ridges(NamedTuple):
+    """Each is the largest over the scales, as uint16 from 0 to `FULL`."""
+
+    vesselness: np.ndarray
+    strength: np.ndarray  # the vesselness without its two factors for shape, so as high in a sheet
 
 
 def frangi(
@@ -32,104 +45,111 @@ def frangi(
     Hessians are multiplied by the scale squared, so `gamma` is an intensity: a tube of contrast c has a
     Hessian norm of about c / 2, and the customary choice is half of that.
     """
-    best = np.zeros(volume.shape, np.float32)
-    with ThreadPoolExecutor(workers or usable_cores()) as pool:
-        for scale in scales:
-            _raise_to_scale(best, volume, scale / np.array(spacing), (alpha, beta, gamma), pool)
-    return best
+    (vesselness,) = _Filter(gamma, alpha, beta, measures=1).apply(volume, spacing, scales, workers)
+    return vesselness / np.float32(FULL)
 
 
-def _raise_to_scale(
-    best: np.ndarray,
+def find_ridges(
     volume: np.ndarray,
-    sigmas: np.ndarray,
-    tolerances: tuple[float, float, float],
-    pool: ThreadPoolExecutor,
-) -> None:
-    """Raise `best` to the vesselness at `sigmas`, which are in voxels along each axis."""
-    sigmas = np.maximum(sigmas, _NARROWEST)
-    shape = np.minimum(np.ceil(volume.shape / sigmas * _SAMPLES_PER_SIGMA), volume.shape).astype(int)
-    steps = volume.shape / shape
-    blurs = np.sqrt(np.maximum(sigmas**2 - _STENCIL_VARIANCE * steps**2, (0.5 * steps) ** 2))
-    smoothing = [gaussian_weights(*axis, pad=1) for axis in zip(volume.shape, blurs, shape, strict=True)]
-
-    def respond(planes: slice) -> np.ndarray:
-        padded = filter_planes(volume, smoothing, slice(planes.start, planes.stop + 2))
-        return _slab_vesselness(padded, (sigmas / steps).tolist(), tolerances)
-
-    if (steps > 1).any():
-        coarse = np.concatenate(list(pool.map(respond, slab_ranges(shape[0]))))
-        enlarging = [linear_weights(*sizes) for sizes in zip(shape, volume.shape, strict=True)]
-        responses = pool.map(
-            lambda planes: filter_planes(coarse, enlarging, planes), slab_ranges(len(volume))
-        )
-    else:
-        responses = pool.map(respond, slab_ranges(len(volume)))
-    for planes, response in zip(slab_ranges(len(volume)), responses, strict=True):
-        np.maximum(best[planes], response, out=best[planes])
+    spacing: Sequence[float],
+    scales: Sequence[float],
+    *,
+    gamma: float,
+    floor: float,
+    workers: int | None = None,
+) -> Ridges:
+    """As `frangi`, with the strength too. Both are 0 where not even a perfect tube would reach `floor`."""
+    return Ridges(*_Filter(gamma, floor=floor).apply(volume, spacing, scales, workers))
 
 
-def _slab_vesselness(
-    padded: np.ndarray, sigmas: Sequence[float], tolerances: tuple[float, float, float]
-) -> np.ndarray:
-    """The vesselness inside a smoothed slab that has one more voxel on every side."""
-    result = np.zeros(padded.shape, np.float32)
-    strides = (padded[0].size, padded.shape[2], 1)
-    end = padded.size - sum(strides)
-    for start in range(sum(strides), end, _CHUNK):
-        chunk = slice(start, min(start + _CHUNK, end))
-        where, hessian = _candidate_hessians(
-            padded.ravel(), chunk, strides, np.divide(sigmas, tolerances[2] ** 0.5).tolist()
-        )
-        result.ravel()[chunk][where] = _tubeness(*eigenvalues(*hessian), *tolerances[:2])
-    return result[1:-1, 1:-1, 1:-1]
+def strength_of(squared_norms: np.ndarray) -> np.ndarray:
+    """Frangi's third factor, up to `FULL`, for Hessians whose norms are in units of gamma."""
+    return FULL - FULL * np.exp(-0.5 * np.minimum(squared_norms, 50))
 
 
-def _candidate_hessians(
-    flat: np.ndarray, chunk: slice, strides: Sequence[int], factors: Sequence[float]
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Where in a chunk the signs allow a tube, and there the entries zz, yy, xx, zy, zx and yx.
-
-    In a bright tube any two eigenvalues have a negative sum, and so have any two diagonal entries.
-    A derivative along an axis is multiplied by that axis' factor.
-    """
-
-    def shifted(offset: int) -> np.ndarray:
-        return flat[chunk.start + offset : chunk.stop + offset]
-
-    twice = 2 * shifted(0)
-    zz, yy, xx = ((shifted(s) + shifted(-s) - twice) * f**2 for s, f in zip(strides, factors, strict=True))
-    # Curvatures under a hundredth of gamma give a vesselness below 1e-4, and may be rounding alone.
-    where = np.flatnonzero((zz + yy < -0.005) & (zz + xx < -0.005) & (yy + xx < -0.005))
-    entries = [zz.take(where), yy.take(where), xx.take(where)]
-    for first, second in ((0, 1), (0, 2), (1, 2)):
-        a, b = strides[first], strides[second]
-        mixed = (shifted(a + b) - shifted(a - b)) - (shifted(b - a) - shifted(-a - b))
-        entries.append(mixed.take(where) * (factors[first] * factors[second] / 4))
-    return where, entries
+class _Scale(NamedTuple):
+    smoothing: list[np.ndarray]  # a matrix per axis, which adds a voxel at either end
+    sigmas: np.ndarray  # in voxels of its level
 
 
-def eigenvalues(
-    zz: np.ndarray, yy: np.ndarray, xx: np.ndarray, zy: np.ndarray, zx: np.ndarray, yx: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The eigenvalues of symmetric 3×3 matrices in rising order, by the trigonometric formula."""
-    mean = (zz + yy + xx) / 3
-    zz, yy, xx = zz - mean, yy - mean, xx - mean
-    spread = np.sqrt((zz * zz + yy * yy + xx * xx) / 6 + (zy * zy + zx * zx + yx * yx) / 3)
-    determinant = zz * (yy * xx - yx * yx) + zy * (2 * yx * zx - zy * xx) - zx * zx * yy
-    angle = np.arccos(np.clip(determinant / (2 * spread * spread * spread + 1e-30), -1, 1)) / 3
-    highest = mean + 2 * spread * np.cos(angle)
-    lowest = mean + 2 * spread * np.cos(angle + 2 * np.pi / 3)
-    return lowest, 3 * mean - lowest - highest, highest
+@dataclass(frozen=True)
+class _Level:
+    """The volume on one grid, and the scales that are computed there."""
+
+    volume: np.ndarray
+    scales: list[_Scale] = field(default_factory=list)
 
 
-def _tubeness(
-    lowest: np.ndarray, middle: np.ndarray, along: np.ndarray, alpha: float, beta: float
-) -> np.ndarray:
-    """Frangi's formula, for rising eigenvalues in units of gamma."""
-    bright_tube = middle + along <= 0
-    middle = np.minimum(middle, -1e-6)
-    not_plate = 1 - np.exp(np.square(middle / lowest) * (-0.5 / alpha**2))
-    not_blob = np.exp(np.minimum(along * along / (middle * lowest), 1) * (-0.5 / beta**2))
-    not_noise = 1 - np.exp(-0.5 * np.minimum(lowest * lowest + middle * middle + along * along, 50))
-    return not_plate * not_blob * not_noise * bright_tube
+def _pyramid(volume: np.ndarray, spacing: Sequence[float], scales: Sequence[float]) -> list[_Level]:
+    """From the volume's own grid to the coarsest. Each level is made from the one before."""
+    levels, steps, variance = [_Level(volume)], np.ones(3), np.zeros(3)
+    for scale in sorted(scales):
+        sigmas = np.maximum(scale / np.array(spacing), _NARROWEST)
+        enough = np.ceil(volume.shape / sigmas * _SAMPLES_PER_SIGMA).astype(int)
+        shrinks = _LEAST_SHRINKING * enough <= levels[-1].volume.shape
+        shape = np.where(shrinks, enough, levels[-1].volume.shape)
+        if shrinks.any():
+            blurs = _LEAST_BLUR * shrinks * volume.shape / shape
+            levels.append(_Level(smooth(levels[-1].volume, blurs / steps, shape.tolist())))
+            steps, variance = volume.shape / shape, variance + blurs**2
+        blurs = np.sqrt(np.maximum((sigmas**2 - variance) / steps**2 - _STENCIL_VARIANCE, _LEAST_BLUR**2))
+        smoothing = [gaussian_weights(*axis, pad=1) for axis in zip(shape, blurs, shape, strict=True)]
+        levels[-1].scales.append(_Scale(smoothing, sigmas / steps))
+    return levels
+
+
+@dataclass(frozen=True)
+class _Filter:
+    gamma: float
+    alpha: float = 0.5
+    beta: float = 0.5
+    floor: float = 1  # as in `find_ridges`
+    measures: int = len(Ridges._fields)  # how many of them are wanted
+
+    def apply(
+        self, volume: np.ndarray, spacing: Sequence[float], scales: Sequence[float], workers: int | None
+    ) -> np.ndarray:
+        """The measures (N, Z, Y, X). Each level starts from the enlarged answer of the coarser ones."""
+        levels = _pyramid(volume, spacing, scales)
+        with ThreadPoolExecutor(workers or usable_cores()) as pool:
+            best = self._answer(levels.pop(), None, pool)
+            while levels:
+                best = self._answer(levels.pop(), best, pool)
+        return best
+
+    def _answer(self, level: _Level, coarser: np.ndarray | None, pool: ThreadPoolExecutor) -> np.ndarray:
+        shape = level.volume.shape
+        best = np.zeros((self.measures, *shape), np.uint16)
+        sizes = () if coarser is None else zip(coarser.shape[1:], shape, strict=True)
+        enlarging = [linear_weights(*axis) for axis in sizes]
+
+        def fill(block: Block) -> None:
+            part = best[:, block[0], block[1]]
+            if coarser is not None:
+                part[:] = filter_block(coarser, enlarging, block)
+            for scale in level.scales:
+                np.maximum(part, self._measure(level.volume, scale, block), out=part)
+
+        list(pool.map(fill, blocks_of(shape)))
+        return best
+
+    def _measure(self, volume: np.ndarray, scale: _Scale, block: Block) -> np.ndarray:
+        """The measures of one block at one scale."""
+        planes, rows = (slice(part.start, part.stop + 2) for part in block)
+        padded = filter_block(volume, scale.smoothing, (planes, rows))
+        result = np.zeros((self.measures, padded.size), np.uint16)
+        factors = (scale.sigmas / self.gamma**0.5).tolist()
+        least_trace = 2 * (self.floor / FULL) ** 0.5  # a tube of trace t has a strength under t² / 4
+        for where, hessian in tube_like_hessians(padded, factors, least_trace=least_trace):
+            for row, values in zip(result, self._formula(*eigenvalues(*hessian)), strict=False):
+                row[where] = values
+        return result.reshape(-1, *padded.shape)[:, 1:-1, 1:-1, 1:-1]
+
+    def _formula(self, lowest: np.ndarray, middle: np.ndarray, along: np.ndarray) -> Ridges:
+        """Frangi's, for rising eigenvalues in units of gamma."""
+        bright_tube = middle + along <= 0
+        strength = strength_of(lowest * lowest + middle * middle + along * along)
+        middle = np.minimum(middle, -1e-6)
+        not_plate = 1 - np.exp(np.square(middle / lowest) * (-0.5 / self.alpha**2))
+        not_blob = np.exp(np.minimum(along * along / (middle * lowest), 1) * (-0.5 / self.beta**2))
+        return Ridges(not_plate * not_blob * strength * bright_tube, strength)

@@ -7,15 +7,17 @@ import numpy as np
 
 from vesselseg.classical.gaussian import smooth
 
-_SAMPLES = 2**20
-_PROBES = 2**16
+_SAMPLES = 2**18
+_PROBES = 2**14
 _PROBE_REACH = 24  # how far from a vessel its surroundings are probed, in finest voxel sides
 _SPREADS = 5  # quartile distances that blood stands above tissue: 3.4 standard deviations of noise
 _FAINTEST = 0.1  # share of the vessels' contrast, below which a voxel is never blood
+_CLIPPED_GAIN = 1.7  # how much brighter clipped blood is taken to be than it shows
+_NOISY = 8  # blood's height in standard deviations of the noise, under which a scan is smoothed
 
 
 def sample(volume: np.ndarray, region: np.ndarray | None = None) -> np.ndarray:
-    """Up to about a million evenly spread voxels, as float32."""
+    """Up to `_SAMPLES` evenly spread voxels, as float32."""
     values = volume.ravel() if region is None else volume[region]
     step = len(values) // _SAMPLES + 1
     while step > 1 and np.gcd(step, volume.shape[-1]) > 1:  # visit every column
@@ -44,24 +46,25 @@ def in_hounsfield_units(values: np.ndarray) -> bool:
     return bool(air > max(valley, 20 * under_air) and tissue > 4 * valley)
 
 
+def _quantiles(values: np.ndarray, *shares: float) -> list[float]:
+    """The nearest values to some quantiles, by sorting, which is many times faster than `np.quantile`."""
+    return np.sort(values)[np.rint(np.multiply(shares, len(values) - 1)).astype(int)].tolist()
+
+
 def contrast(values: np.ndarray) -> float:
     """How far the brightest structures stand above the typical voxel, with a few outliers left out."""
     if not len(values):
         return 0.0
-    typical, bright, brightest = np.quantile(values, [0.5, 0.999, 1])
-    return float(bright - typical or brightest - typical or np.ptp(values))
+    darkest, typical, bright, brightest = _quantiles(values, 0, 0.5, 0.999, 1)
+    return bright - typical or brightest - typical or brightest - darkest
 
 
-def _noise(volume: np.ndarray) -> float:
-    """The standard deviation of the noise, from how voxels differ from a neighbour."""
-    probes = np.random.default_rng(0).integers(volume.size, size=_PROBES)
+def noise_level(volume: np.ndarray, probes: np.ndarray | None = None) -> float:
+    """The noise's standard deviation, from how voxels differ from a neighbour. `probes` are flat indices."""
+    if probes is None:
+        probes = np.random.default_rng(0).integers(volume.size, size=_PROBES)
     differences = volume.take(probes).astype(np.float32) - volume.take(probes - 1)
-    return float(np.median(np.abs(differences))) / (0.6745 * 2**0.5)
-
-
-def choose_gamma(volume: np.ndarray, region: np.ndarray | None) -> float:
-    """Frangi's rule, half the Hessian norm of the strongest tube, but well clear of the noise."""
-    return max(contrast(sample(volume, region)) / 4, 2.5 * _noise(volume)) or 1.0
+    return _quantiles(np.abs(differences), 0.5)[0] / (0.6745 * 2**0.5)
 
 
 def choose_scales(volume: np.ndarray, spacing: Sequence[float]) -> list[float]:
@@ -72,14 +75,20 @@ def choose_scales(volume: np.ndarray, spacing: Sequence[float]) -> list[float]:
     extent = sorted(np.multiply(volume.shape, spacing))[1]
     scales = [min(spacing) * factor for factor in (1, 2, 4)]
     values = sample(volume)
-    bright = np.median(values) + 0.65 * (contrast(values) - 2 * _noise(volume))
+    bright = _quantiles(values, 0.5)[0] + 0.65 * (contrast(values) - 2 * noise_level(volume))
     while (wider := 2 * scales[-1]) <= extent / 4:
-        sigmas = [wider / side for side in spacing]
-        shape = np.minimum(np.ceil(np.divide(volume.shape, sigmas)), volume.shape).astype(int).tolist()
-        if wider > extent / 16 and smooth(volume, [0.7 * sigma for sigma in sigmas], shape).max() <= bright:
+        if wider > extent / 16 and _brightest_mean(volume, wider / np.array(spacing)) <= bright:
             break
         scales.append(wider)
     return scales
+
+
+def _brightest_mean(volume: np.ndarray, widths: np.ndarray) -> float:
+    """The largest mean over a neighbourhood of `widths` voxels, from four samples to a width."""
+    steps = np.maximum(widths // 4, 1).astype(int)
+    thinned = volume[:: steps[0], :: steps[1], :: steps[2]]
+    shape = np.minimum(np.ceil(volume.shape / widths), thinned.shape).astype(int)
+    return float(smooth(thinned, 0.7 * widths / steps, shape.tolist()).max())
 
 
 @dataclass(frozen=True)
@@ -89,40 +98,42 @@ class Levels:
     blood: float
     tissue: float
     spread: float  # of the tissue, from its median to a quartile
+    noise: float  # its standard deviation in the tissue
     clipped: bool  # blood reaches the top of the range, so its true level is higher
 
     @property
     def noisy(self) -> bool:
-        """Whether plain tissue often passes for half-filled voxels."""
-        return not self.clipped and _SPREADS * self.spread > (self.blood - self.tissue) / 2
+        """Whether noise alone often makes tissue pass for half-filled voxels."""
+        return not self.clipped and _NOISY * self.noise > self.blood - self.tissue
 
     @property
     def threshold(self) -> float:
-        """Just above what tissue reaches, and at most halfway to blood, unless blood's level is unknown."""
+        """Just above what tissue reaches, and at most halfway to blood. Clipped blood raises it."""
         height = self.blood - self.tissue
-        most = 0.85 if self.clipped else 0.5
-        return self.tissue + min(max(_SPREADS * self.spread, _FAINTEST * height), most * height)
+        margin = min(max(_SPREADS * self.spread, _FAINTEST * height), height / 2)
+        return self.tissue + margin * (_CLIPPED_GAIN if self.clipped else 1)
 
 
-def measure_levels(
-    volume: np.ndarray, spacing: Sequence[float], cores: np.ndarray, plain: np.ndarray
-) -> Levels:
-    """Blood from the voxels in `cores`, and tissue from the `plain` voxels near them, so not from far air."""
+def probes_near(voxels: np.ndarray, shape: Sequence[int], spacing: Sequence[float]) -> np.ndarray:
+    """Flat indices scattered around those of `voxels`, so in the vessels' own tissue and not in far air."""
     rng = np.random.default_rng(0)
-    centres = rng.choice(np.flatnonzero(cores), _PROBES)
-    blood = float(np.median(volume.take(centres)))
-    reach = np.minimum(_PROBE_REACH * min(spacing) / np.array(spacing), np.divide(volume.shape, 8))
+    reach = np.minimum(_PROBE_REACH * min(spacing) / np.array(spacing), np.divide(shape, 8))
     steps = np.rint(rng.normal(0, reach, (_PROBES, 3))).astype(int).T
-    probes = np.ravel_multi_index(
-        tuple(np.unravel_index(centres, volume.shape) + steps), volume.shape, mode="clip"
+    centres = np.unravel_index(rng.choice(voxels, _PROBES), shape)
+    return np.ravel_multi_index(tuple(centres + steps), shape, mode="clip")
+
+
+def measure_levels(volume: np.ndarray, cores: np.ndarray, plain: np.ndarray) -> Levels:
+    """Blood from the voxels at the flat indices `cores`, and tissue from those at `plain`."""
+    blood, top, noise = (
+        _quantiles(volume.take(cores), 0.5)[0],
+        float(volume.max()),
+        noise_level(volume, plain),
     )
-    around = volume.take(probes[plain.take(probes)] if plain.take(probes).any() else probes).astype(
-        np.float32
-    )
-    top = float(volume.max())
+    around = volume.take(plain).astype(np.float32)
     for _ in range(3):
-        low, tissue, high = np.quantile(around, [0.25, 0.5, 0.75]).tolist()
+        low, tissue, high = _quantiles(around, 0.25, 0.5, 0.75)
         spread = min(tissue - low, high - tissue)  # air widens the lower half, and other vessels the upper
-        levels = Levels(blood, tissue, spread, clipped=blood >= tissue + 0.95 * (top - tissue))
+        levels = Levels(blood, tissue, spread, noise, clipped=blood >= tissue + 0.95 * (top - tissue))
         around = around[around <= max(levels.threshold, tissue)]  # less vessels that the filter missed
     return levels
