@@ -39,6 +39,7 @@ def test_start_covers_the_clusters_or_keeps_to_one(tmp_path):
     assert [clusters[case] for case in annotate_start(project, scans, count=3, cluster=2).done] == [2, 2]
     with pytest.raises(InputError, match="Choices: 1, 2, all"):
         annotate_start(project, scans, cluster=3)
+    assert annotate_start(project, scans, classes="vessel").failed == {}
     with pytest.raises(InputError, match="--classes"):
         annotate_start(project, scans, classes=["artery", "vein"])
 
@@ -147,6 +148,14 @@ def test_bad_scans_cost_only_themselves(tmp_path, capsys, monkeypatch):
 
     shutil.copyfile(scans / "d.nii.gz", scans / "a.nii.gz")
     assert "another scan of this name" in annotate_start(project, scans / "a.nii.gz", count=0).failed["a"]
+
+
+def test_a_project_that_took_in_no_scan_can_only_be_started(tmp_path, capsys):
+    (tmp_path / "a.nii").write_text("no scan")
+    assert main(["annotate", "start", tmp_path / "project", "-i", tmp_path / "a.nii"]) == 2
+    assert main(["annotate", "finish", tmp_path / "project"]) == 2
+    assert "holds no scan yet" in capsys.readouterr().err
+    assert list(annotate_start(tmp_path / "project", write_scans(tmp_path, [1]), modality="CT").done) == ["a"]
 
 
 def test_a_busy_or_foreign_folder_is_refused(tmp_path, monkeypatch):

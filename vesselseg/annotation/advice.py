@@ -8,7 +8,7 @@ from vesselseg.progress import command_line
 
 
 def next_steps(project: PathLike) -> str:
-    opened = read_project(project)
+    opened = read_project(project, may_be_empty=True)
     if not opened.state.cases:
         return "Next: mend the scans, and run the same command again."
     states = {case: case_state(opened, case) for case in opened.state.cases}

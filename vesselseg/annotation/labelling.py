@@ -73,7 +73,7 @@ def record_label(
 def correction(draft: np.ndarray, label: np.ndarray) -> dict[str, Any]:
     """What it took to turn a draft into a label. A voxel that changed its class is removed and added."""
     changed = draft != label
-    added, removed = (int(np.count_nonzero(changed & (one != 0))) for one in (label, draft))
+    added, removed = (int(np.count_nonzero(np.logical_and(changed, one))) for one in (label, draft))
     return {
         "origin": "corrected" if added + removed else "reviewed",
         "correction": (added + removed) / max(int(np.count_nonzero(draft) + np.count_nonzero(label)), 1),

@@ -25,8 +25,7 @@ _MOST_UNLABELLED = 32  # a round's steps cannot use more, and each costs time an
 
 def train_round(project: Project, training: Training, device: str) -> None:
     """Train the next round's model, or fine-tune the last one, and add the round to the state."""
-    trainer_type = find_trainer(training.trainer)
-    shutil.rmtree(project.predictions, ignore_errors=True)
+    trainer_type, device_type = find_trainer(training.trainer), choose_device(device).type
     labels, number = project.label_digests(), project.round + 1
     dataset, workdir = project.work / "cases", project.work / "runs"
     cases = _write_view(project, dataset, with_unlabelled=trainer_type.uses_unlabelled)
@@ -41,11 +40,12 @@ def train_round(project: Project, training: Training, device: str) -> None:
     if not training.from_scratch:
         init = _last_model_that_fits(project, trainer_type, plan, settings, device)
     # A stopped run resumes only if all that decides it is unchanged; else it is left behind.
-    key = digest(training.model_dump(), labels, cases, plan.checksum, choose_device(device).type)
+    key = digest(training.model_dump(), labels, cases, plan.checksum, device_type)
     name = f"round_{number}_{key[:8]}"
     (fold,) = train(
         dataset, trainer=trainer_type, name=name, init=init, settings=settings, device=device, workdir=workdir
     )
+    shutil.rmtree(project.predictions, ignore_errors=True)
     copy_file(fold.folder / MODEL_FILE, project.model(number))
     project.state.rounds.append(Round(training=training, labels=labels, fine_tuned=init is not None))
     project.save()

@@ -72,7 +72,7 @@ class Project:
 
     @property
     def predictions(self) -> Path:
-        """What the last model made of the scans that it has seen. Training empties it."""
+        """What the last model made of the scans that it has seen. A new model empties it."""
         return self.work / "predictions"
 
     def prediction(self, case: str, ending: str = ".nii.gz") -> Path:
@@ -169,13 +169,16 @@ class Project:
         write_json(self.folder / "dataset.json", self.description())
 
 
-def read_project(folder: PathLike) -> Project:
+def read_project(folder: PathLike, *, may_be_empty: bool = False) -> Project:
     path = Path(folder, STATE_FILE)
     if not path.is_file():
         raise InputError(
             f"{Path(folder)} is not an annotation project. Make one with `vesselseg annotate start`."
         )
-    return Project(Path(folder), read_json(path, State))
+    state = read_json(path, State)
+    if not (state.cases or may_be_empty):
+        raise InputError(f"{Path(folder)} holds no scan yet. Add some with `vesselseg annotate start`.")
+    return Project(Path(folder), state)
 
 
 @contextmanager

@@ -35,7 +35,7 @@ def annotate_start(
     clusters: int | None = None,
     cluster: int | str | None = None,
     labels: PathLike | None = None,
-    classes: Sequence[str] = (),
+    classes: str | Sequence[str] = (),
     modality: str | None = None,
     masks: PathLike | None = None,
     brain_mask: str | None = None,
@@ -59,7 +59,7 @@ def annotate_start(
             earlier.setup if earlier else None,
             sources,
             given,
-            classes=classes,
+            classes=[classes] if isinstance(classes, str) else classes,
             modality=modality,
             own_masks=masks is not None,
             brain_mask=brain_mask,
@@ -106,7 +106,7 @@ def _claim(folder: Path) -> None:
 
 def _earlier_state(folder: Path) -> State | None:
     """A project that took in no scan is not settled yet."""
-    state = read_project(folder).state if (folder / STATE_FILE).exists() else None
+    state = read_project(folder, may_be_empty=True).state if (folder / STATE_FILE).exists() else None
     return state if state and state.cases else None
 
 

@@ -4,7 +4,6 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import vesselseg
 from vesselseg.cli.common import add_device, add_modality, finish, positive_int, print_failures
 from vesselseg.cli.masks import add_mask_flags
 from vesselseg.cli.train import add_settings
@@ -135,13 +134,16 @@ def _handed_out(outcome: "Outcome[Path]") -> int:
 
 def _start(arguments: Namespace) -> int:
     from vesselseg.annotation.project import read_project
+    from vesselseg.annotation.start import annotate_start
 
-    status = _handed_out(vesselseg.annotate_start(**_options(arguments)))
-    return status if read_project(arguments.project).state.cases else 2
+    status = _handed_out(annotate_start(**_options(arguments)))
+    return status if read_project(arguments.project, may_be_empty=True).state.cases else 2
 
 
 def _accept(arguments: Namespace) -> int:
-    outcome = vesselseg.annotate_accept(**_options(arguments))
+    from vesselseg.annotation.accept import annotate_accept
+
+    outcome = annotate_accept(**_options(arguments))
     for case, label in outcome.done.items():
         changes = {
             "corrected": f"{label.added} voxels added and {label.removed} removed in {label.source}",
@@ -153,14 +155,17 @@ def _accept(arguments: Namespace) -> int:
 
 
 def _next(arguments: Namespace) -> int:
-    options = _options(arguments) | {"settings": dict(arguments.settings)}
-    return _handed_out(vesselseg.annotate_next(**options))
+    from vesselseg.annotation.next_round import annotate_next
+
+    arguments.settings = dict(arguments.settings)
+    return _handed_out(annotate_next(**_options(arguments)))
 
 
 def _status(arguments: Namespace) -> int:
+    from vesselseg.annotation.status import annotate_status
     from vesselseg.io.tables import write_csv
 
-    status = vesselseg.annotate_status(arguments.project)
+    status = annotate_status(arguments.project)
     if arguments.csv:
         if arguments.csv.suffix.lower() != ".csv":
             raise InputError(f"{arguments.csv} would be a CSV file. End its name with .csv.")
@@ -168,11 +173,11 @@ def _status(arguments: Namespace) -> int:
     for table in (status.cases, status.rounds):
         print(table.round(3).astype(object).where(table.notna(), "").to_string(index=False), end="\n\n")
     states = [f"{count} {state}" for state, count in status.cases["state"].value_counts().items()]
-    print(
-        f"{', '.join(states) or 'No cases'}. Correction is 1 - Dice between a draft and its accepted label."
-    )
+    print(f"{', '.join(states)}. Correction is 1 - Dice between a draft and its accepted label.")
     return 0
 
 
 def _finish(arguments: Namespace) -> int:
-    return finish(vesselseg.annotate_finish(**_options(arguments)), arguments.project / "final")
+    from vesselseg.annotation.finish import annotate_finish
+
+    return finish(annotate_finish(**_options(arguments)), arguments.project / "final")
