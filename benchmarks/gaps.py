@@ -29,7 +29,6 @@ mask, spacing = scan.voxels != 0, scan.grid.spacing
 probability = np.where(mask, np.uint8(255), np.uint8(60))  # every candidate is passable: the slowest case
 start = time.perf_counter()
 from vesselseg.analysis.gaps import draw_bridges, find_bridges
-import scipy.sparse.csgraph, scipy.spatial
 imported = time.perf_counter()
 bridges = find_bridges(mask, probability, spacing, max_gap_mm=5 * min(spacing), min_probability=0.1)
 draw_bridges(mask, bridges, spacing)

@@ -23,7 +23,7 @@ from vessel_shapes import AXES, SHAPES, draw, shape_counts, turned
 
 FUNCTION = """
 import sys, time
-import nibabel, scipy.sparse.csgraph, scipy.spatial
+import nibabel
 from vesselseg.analysis.measurement import measure
 start = time.perf_counter()
 measure(sys.argv[1])

@@ -24,7 +24,6 @@ scans = [read_labels(path) for path in sys.argv[1:]]
 grid = scans[0].grid
 """
 OURS = """
-import scipy.spatial
 from vesselseg.analysis.metrics import overlap_scores
 from vesselseg.analysis.surface_distances import Surface, surface_scores
 from vesselseg.analysis.voxels import VoxelSet, nonzero_points

@@ -1,13 +1,13 @@
 """Steps on many rows at once, which stand in for loops over voxels, segments and ends."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
 from vesselseg.batch import usable_cores
-
-if TYPE_CHECKING:
-    from scipy.spatial import KDTree
 
 _PLACES_PER_THREAD = 20_000
 
@@ -81,22 +81,17 @@ def modes_by(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     return pairs[ranks_by(pairs // span, -counts) == 0] % span
 
 
-def linked_groups(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
-    """A group number from 0 for each of `count` items, given the pairs that belong together."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    links = coo_array((np.ones(len(first)), (first, second)), shape=(count, count))
-    return connected_components(links, directed=False)[1]
+def linked_groups(links: np.ndarray, count: int) -> np.ndarray:
+    """A group number from 0 for each of `count` items, given the pairs (N, 2) that belong together."""
+    matrix = coo_array((np.ones(len(links)), tuple(links.T)), shape=(count, count))
+    return connected_components(matrix, directed=False)[1]
 
 
-def quick_tree(coordinates: np.ndarray) -> "KDTree":
+def quick_tree(coordinates: np.ndarray) -> KDTree:
     """A k-d tree that is fast to build, for few queries a point."""
-    from scipy.spatial import KDTree
-
     return KDTree(coordinates, leafsize=24, balanced_tree=False, compact_nodes=False)
 
 
-def nearest(tree: "KDTree", places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def nearest(tree: KDTree, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each place, the distance to the tree's nearest point and that point's number."""
     return tree.query(places, workers=min(len(places) // _PLACES_PER_THREAD + 1, usable_cores()))

@@ -87,7 +87,7 @@ class Graph:
 
     def pieces(self) -> np.ndarray:
         """For each segment, a number for the connected piece that it lies in."""
-        return linked_groups(*self.nodes.T, self.nodes.max(initial=0) + 1)[self.nodes[:, 0]]
+        return linked_groups(self.nodes, self.nodes.max(initial=0) + 1)[self.nodes[:, 0]]
 
     def gathered(self, nodes: np.ndarray, counts: np.ndarray, points: np.ndarray) -> "Graph":
         """A graph through the points with the given numbers."""

@@ -31,11 +31,11 @@ def _nodes_and_links(line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
     links = _touching(line)
     in_junction = (np.bincount(links.ravel())[links] > 2).all(axis=1)
-    nodes = linked_groups(*links[in_junction].T, len(line))
+    nodes = linked_groups(links[in_junction], len(line))
     is_cut = in_junction & (np.bincount(nodes)[nodes[links[:, 0]]] > _SPONGE_CUBE**3)
     if is_cut.any():
         is_cut &= (line[links[:, 0]] // _SPONGE_CUBE != line[links[:, 1]] // _SPONGE_CUBE).any(axis=1)
-        nodes = linked_groups(*links[in_junction & ~is_cut].T, len(line))
+        nodes = linked_groups(links[in_junction & ~is_cut], len(line))
     return nodes, np.concatenate(
         [nodes[links[~in_junction]], np.unique(np.sort(nodes[links[is_cut]]), axis=0)]
     )

@@ -1,5 +1,6 @@
 """A measured mask as files for other programs."""
 
+import math
 from itertools import pairwise
 from pathlib import Path
 
@@ -21,6 +22,7 @@ _GRAPH, _IMAGE, _MARKUPS = "graph.graphml", "centreline.nii.gz", "centreline.mrk
 _STL, _PLY = "surface.stl", "surface.ply"
 CASE_FILES = (*(f"{table}.csv" for table in _TABLES), _GRAPH, _IMAGE, _MARKUPS, _STL, _PLY)
 
+_DECIMALS_OF_VOXEL = 4  # in points.csv: all 17 digits would double its size and its time
 _POINTS_PER_CONTROL_POINT = 3  # Slicer slows down with every control point, and draws splines between them
 _GRAPHML_TYPES = {"i": "long", "u": "long", "f": "double"}
 _TO_LPS = np.array([-1, -1, 1], np.float32)  # a half turn, so triangles keep facing outward
@@ -41,8 +43,10 @@ end_header
 
 def write_centrelines(folder: Path, measurement: Measurement, mask: Scan) -> None:
     """Write all of `CASE_FILES` but the surfaces."""
-    for table in _TABLES:
-        write_csv(folder / f"{table}.csv", getattr(measurement, table))
+    decimals = _DECIMALS_OF_VOXEL - math.floor(math.log10(min(mask.grid.spacing)))
+    for name in _TABLES:
+        table = getattr(measurement, name)
+        write_csv(folder / f"{name}.csv", table.round(decimals) if name == "points" else table)
     write_text(folder / _GRAPH, _graphml(measurement.nodes, measurement.segments))
     places, segments = measurement.points[XYZ].to_numpy(), measurement.points["segment"].to_numpy()
     image = np.zeros(mask.grid.shape, np.min_scalar_type(len(measurement.segments)), order="F")

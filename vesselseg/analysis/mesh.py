@@ -14,11 +14,12 @@ from vesselseg.geometry.grid import Grid
 
 _LEVEL = 0.499  # just under a half, so that voxels which share only an edge are joined without a tie
 _LEEWAY = 0.4  # voxels: under a half, so the thinnest vessel cannot collapse
+_DEGREE = 8  # passes over the mesh that stand in for the 24 of a filter, to a hundredth of a voxel
 
 
 def _series(response: Callable[[np.ndarray], np.ndarray]) -> list[float]:
     """A filter on the mesh, as a short Chebyshev series in the mean of each vertex's neighbours."""
-    return Chebyshev.interpolate(response, 8).coef.tolist()
+    return Chebyshev.interpolate(response, _DEGREE).coef.real.tolist()
 
 
 # Twelve rounds of Taubin's smoothing, as a response to the neighbours' pull; and 24 of plain averaging.

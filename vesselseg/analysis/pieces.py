@@ -34,4 +34,4 @@ def _groups(starts: np.ndarray, stops: np.ndarray, shifts: list[int], *, slack: 
     firsts = np.searchsorted(stops, starts + moves - slack, side="right").ravel()
     counts = np.searchsorted(starts, stops + moves + slack).ravel() - firsts
     runs = np.tile(np.arange(len(starts)), len(shifts))
-    return linked_groups(np.repeat(runs, counts), ranges(firsts, counts), len(starts))
+    return linked_groups(np.array([np.repeat(runs, counts), ranges(firsts, counts)]).T, len(starts))

@@ -59,15 +59,14 @@ def surface_scores(
 
     That is equation 4 of the HessNet paper: over all voxels, not only those of the surfaces.
     """
-    ways, means = zip(
-        _one_way(reference, prediction, axes), _one_way(prediction, reference, axes), strict=True
-    )
-    both = np.concatenate(ways)
+    missed, mean_missed = _one_way(reference, prediction, axes)
+    added, mean_added = _one_way(prediction, reference, axes)
+    both = np.concatenate([missed, added])
     return {
         "NSD": float(np.mean(both <= tolerance * _SLACK)),
         "ASSD_mm": float(both.mean()),
-        "HD95_mm": float(max(np.percentile(way, 95) for way in ways)),
-        "AHD_mm": sum(means) / 2,
+        "HD95_mm": float(max(np.percentile(missed, 95), np.percentile(added, 95))),
+        "AHD_mm": (mean_missed + mean_added) / 2,
     }
 
 

@@ -51,8 +51,8 @@ class _Peeler:
         """Remove one layer. What is one voxel thick needs care, as it could be eaten from end to end."""
         keys = self.border(side)
         backed = self.state.take(keys - self.offsets[side]) > 0
-        peeled = self.remove_in_order(keys.compress(backed), is_simple)
-        peeled = self.bare(np.concatenate([peeled, self.remove_unbacked(keys.compress(~backed))]))
+        removed = self.remove_in_order(keys.compress(backed), is_simple)
+        peeled = self.bare(np.concatenate([removed, self.remove_unbacked(keys.compress(~backed))]))
         return self.bare(self.remove_bumps(self.border(side))) or peeled
 
     def peel_like_lee(self, side: int) -> bool:
