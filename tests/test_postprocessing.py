@@ -2,7 +2,7 @@ import numpy as np
 
 from vesselseg.inference.postprocessing import Evidence, GapRepair, Postprocessing, for_ensemble, postprocess
 from vesselseg.preprocessing.targets import IGNORED
-from vesselseg.trainers.calibration import calibrate, make_reference
+from vesselseg.trainers.calibration import Reference, calibrate
 
 WHOLE = (slice(None),) * 3
 
@@ -59,7 +59,7 @@ def test_an_ensemble_takes_the_median_threshold_and_the_milder_steps():
 
 
 def test_calibration_leaves_a_perfect_prediction_alone():
-    assert calibrate([make_reference(evidence_of(tube()), tube(1), WHOLE)]) == Postprocessing()
+    assert calibrate([Reference(evidence_of(tube()), tube(1), WHOLE)]) == Postprocessing()
 
 
 def test_calibration_undoes_a_halo_and_specks():
@@ -67,7 +67,7 @@ def test_calibration_undoes_a_halo_and_specks():
     confidence[8:13, 8:13, 4:56] = 190
     confidence = np.maximum(confidence, tube())
     confidence[30, 2:40:4, 2:60:4] = 250
-    chosen = calibrate([make_reference(evidence_of(confidence), tube(1), WHOLE)])
+    chosen = calibrate([Reference(evidence_of(confidence), tube(1), WHOLE)])
     assert np.array_equal(postprocess(evidence_of(confidence), chosen)[0], tube(1))
 
 
@@ -77,4 +77,4 @@ def test_calibration_scores_no_voxel_that_is_ignored_or_outside_its_box():
     codes[34:37, 9:12, 5:55], confidence[33:38, 8:13, 4:56], confidence[34:37, 9:12, 5:55] = 1, 190, 250
     codes[18:23] = IGNORED
     box = (slice(0, 30), slice(None), slice(None))
-    assert calibrate([make_reference(evidence_of(confidence), codes, box)]) == Postprocessing()
+    assert calibrate([Reference(evidence_of(confidence), codes, box)]) == Postprocessing()

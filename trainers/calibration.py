@@ -1,18 +1,17 @@
 """Choosing the threshold and the post-processing, on labels that were set aside from fitting."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from math import log, prod
-from typing import Any
+from typing import Any, Self
 
-import cc3d
 import numpy as np
 
 from vesselseg.analysis.skeleton import centreline_points
+from vesselseg.classical.pieces import Pieces
 from vesselseg.geometry.grid import Box
 from vesselseg.inference.model import weigh
-from vesselseg.inference.postprocessing import Evidence, GapRepair, Postprocessing, postprocess
+from vesselseg.inference.postprocessing import Evidence, GapRepair, Postprocessing, postprocess, surviving
 from vesselseg.inference.predictor import Predictor
 from vesselseg.preprocessing.cache import CachedCase
 from vesselseg.preprocessing.targets import IGNORED, vessels_in
@@ -28,47 +27,48 @@ _WORTH_REPAIRING = 0.6  # under this score a mask has worse faults than gaps, an
 _MARGIN = 0.002  # a smaller gain is noise, and leaves the simpler choice
 
 
-@dataclass(frozen=True)
 class Reference:
     """A prediction for a whole case, and the label within the box that counts."""
 
-    evidence: Evidence
-    box: Box
-    counted: np.ndarray  # over the whole case
-    vessels: np.ndarray
-    skeleton: tuple[np.ndarray, ...]
-    piece_sizes_mm3: np.ndarray  # of the whole label
+    def __init__(self, evidence: Evidence, codes: np.ndarray, box: Box) -> None:
+        whole = vessels_in(codes)
+        self.evidence, self.box, self.counted = evidence, box, codes != IGNORED
+        self.vessels = np.ascontiguousarray(whole[box])
+        self.skeleton = self._skeleton_of(self.vessels)
+        self.piece_sizes_mm3 = Pieces(whole).sizes * prod(evidence.spacing)
+        # Most candidates differ only in which pieces they keep.
+        self._pieces_above = lru_cache(1)(lambda threshold: Pieces(evidence.above(threshold)))
 
+    @classmethod
+    def predicted(cls, predictor: Predictor, case: CachedCase, box: Box) -> Self:
+        slabs = predictor.logits(np.array(case.image))
+        evidence, _ = weigh(slabs, case.codes.shape, case.info.spacing_mm, predictor.classes)
+        return cls(evidence, case.codes, box)
 
-def make_reference(evidence: Evidence, codes: np.ndarray, box: Box) -> Reference:
-    whole = vessels_in(codes)
-    vessels = np.ascontiguousarray(whole[box])
-    sizes = np.bincount(cc3d.connected_components(whole)[whole])[1:] * prod(evidence.spacing)
-    skeleton = tuple(centreline_points(vessels, evidence.spacing).T)
-    return Reference(evidence, box, codes != IGNORED, vessels, skeleton, sizes)
+    def score(self, settings: Postprocessing) -> float:
+        """The mean of Dice and clDice, less a little for a wrong number of pieces."""
+        pieces, kept = self._postprocessed(settings)
+        found = pieces.mask(kept)[self.box] & self.counted[self.box]
+        hits = np.count_nonzero(found & self.vessels)
+        dice = 2 * hits / (np.count_nonzero(found) + np.count_nonzero(self.vessels) or 1)
+        if dice < _HOPELESS_DICE:  # thinning a mask of whole organs or of noise takes long
+            return dice - 1
+        precision, recall = self.vessels[self._skeleton_of(found)].mean(), found[self.skeleton].mean()
+        centreline_dice = 2 * precision * recall / max(precision + recall, 1e-9)
+        # Over the whole case: a slab holds too few pieces to count, and cuts the others up.
+        count = np.count_nonzero(kept & pieces.reach(self.counted, 0))
+        miscount = abs(log((count + 1) / (len(self.piece_sizes_mm3) + 1)))
+        return float(dice + centreline_dice) / 2 - _PIECE_COUNT_WEIGHT * miscount
 
+    def _postprocessed(self, settings: Postprocessing) -> tuple[Pieces, np.ndarray]:
+        if settings.gap_repair:
+            pieces = Pieces(postprocess(self.evidence, settings)[0] > 0)
+            return pieces, pieces.sizes > 0
+        pieces = self._pieces_above(settings.threshold)
+        return pieces, surviving(pieces, self.evidence, settings)
 
-def predict_reference(predictor: Predictor, case: CachedCase, box: Box) -> Reference:
-    slabs = predictor.logits(np.array(case.image))
-    evidence, _ = weigh(slabs, case.codes.shape, case.info.spacing_mm, predictor.classes)
-    return make_reference(evidence, case.codes, box)
-
-
-def _score(reference: Reference, settings: Postprocessing) -> float:
-    """The mean of Dice and clDice, less a little for a wrong number of pieces."""
-    whole = (postprocess(reference.evidence, settings)[0] > 0) & reference.counted
-    found = whole[reference.box]
-    hits = np.count_nonzero(found & reference.vessels)
-    dice = 2 * hits / (np.count_nonzero(found) + np.count_nonzero(reference.vessels) or 1)
-    if dice < _HOPELESS_DICE:  # thinning a mask of whole organs or of noise takes long
-        return dice - 1
-    precision = reference.vessels[tuple(centreline_points(found, reference.evidence.spacing).T)].mean()
-    recall = found[reference.skeleton].mean()
-    centreline_dice = 2 * precision * recall / max(precision + recall, 1e-9)
-    # A slab holds too few pieces to count, and cuts the others up.
-    pieces = cc3d.connected_components(whole, return_N=True)[1]
-    miscount = abs(log((pieces + 1) / (len(reference.piece_sizes_mm3) + 1)))
-    return float(dice + centreline_dice) / 2 - _PIECE_COUNT_WEIGHT * miscount
+    def _skeleton_of(self, mask: np.ndarray) -> tuple[np.ndarray, ...]:
+        return tuple(centreline_points(mask, self.evidence.spacing).T)
 
 
 def _steps(references: Sequence[Reference]) -> Iterator[tuple[str, Sequence[Any]]]:
@@ -92,7 +92,7 @@ def calibrate(references: Sequence[Reference]) -> Postprocessing:
 
     @cache
     def score(settings: Postprocessing) -> float:
-        return float(np.mean([_score(reference, settings) for reference in references]))
+        return float(np.mean([reference.score(settings) for reference in references]))
 
     for name, values in _steps(references):
         if name == "gap_repair" and score(best) < _WORTH_REPAIRING:

@@ -23,7 +23,7 @@ from vesselseg.io.stamps import content_digest, digest
 from vesselseg.planners.plan import Task
 from vesselseg.trainers.base import Trainer
 from vesselseg.trainers.batches import batches
-from vesselseg.trainers.calibration import calibrate, predict_reference
+from vesselseg.trainers.calibration import Reference, calibrate
 from vesselseg.trainers.cases import Roles
 from vesselseg.trainers.checkpoint import CHECKPOINT_FILE, read_checkpoint, refuse_other_run
 from vesselseg.trainers.loop import Loop
@@ -125,7 +125,7 @@ class FoldJob:
         predictor = ready_predictor([deepcopy(trainer.network)], classes, patch, self.device, loop.dtype)
         logger.info("Calibrating on %d of the training cases.", len(self.roles.set_aside))
         references = [
-            predict_reference(predictor, self.data.store.get(name), box)
+            Reference.predicted(predictor, self.data.store.get(name), box)
             for name, box in self.roles.set_aside.items()
         ]
         postprocessing = calibrate(references)

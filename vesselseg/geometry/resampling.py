@@ -89,12 +89,9 @@ def fill_from_slabs(volume: np.ndarray, slabs: Iterable[np.ndarray]) -> np.ndarr
     return volume
 
 
-def resample(volume: np.ndarray, shape: Sequence[int], *, antialias: bool = False) -> np.ndarray:
+def resample(volume: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """Linearly resample the last three axes of `volume` to `shape`. Gives float32."""
-    weights = [
-        linear_weights(old, new, antialias=antialias)
-        for old, new in zip(volume.shape[-3:], shape, strict=True)
-    ]
+    weights = [linear_weights(old, new) for old, new in zip(volume.shape[-3:], shape, strict=True)]
     result = np.empty((*volume.shape[:-3], *shape), np.float32)
     return fill_from_slabs(result, resample_slabs(slabs_of(volume), weights))
 

@@ -6,10 +6,10 @@ from math import prod
 from statistics import median_low
 from typing import TYPE_CHECKING, Annotated
 
-import cc3d
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
+from vesselseg.classical.pieces import Pieces
 from vesselseg.geometry.grid import Spacing
 from vesselseg.planners.plan import Record
 
@@ -50,6 +50,9 @@ class Evidence:
     classes: np.ndarray | None  # counted from 1; None where the model has one class
     spacing: Spacing
 
+    def above(self, threshold: float) -> np.ndarray:
+        return self.confidence > int(threshold * CERTAIN)
+
 
 def for_ensemble(members: Sequence[Postprocessing]) -> Postprocessing:
     """The median threshold, and the milder median of each other step: an ensemble leaves fewer faults."""
@@ -65,33 +68,35 @@ def for_ensemble(members: Sequence[Postprocessing]) -> Postprocessing:
 
 def postprocess(evidence: Evidence, settings: Postprocessing) -> tuple[np.ndarray, list["Bridge"]]:
     """Class indices (Z, Y, X) as bytes, and the bridges that gap repair drew into them."""
-    confidence, spacing = evidence.confidence, evidence.spacing
-    indices = (confidence > int(settings.threshold * CERTAIN)).view(np.uint8)
-    if evidence.classes is not None:
-        indices *= evidence.classes
-    min_voxels = settings.min_piece_mm3 / prod(spacing)
-    min_peak = int((settings.seed_threshold or 0) * CERTAIN)
+    mask = evidence.above(settings.threshold)
     if settings.gap_repair is None:
-        _drop_pieces(indices, confidence, min_voxels=min_voxels, min_peak=min_peak)
-        return indices, []
+        return _indices(_filtered(mask, evidence, settings), evidence), []
 
     from vesselseg.analysis.gaps import draw_bridges, find_bridges
 
     # Only specks go first: a bridge may show a small piece to be part of a vessel.
-    _drop_pieces(indices, confidence, min_voxels=max(min_voxels / 4, _SPECK_VOXELS), min_peak=min_peak)
-    bridges = find_bridges(indices > 0, confidence, spacing, **settings.gap_repair.model_dump())
-    indices = draw_bridges(indices, bridges, spacing)
-    _drop_pieces(indices, confidence, min_voxels=min_voxels, min_peak=0)
+    speck = max(settings.min_piece_mm3 / 4, _SPECK_VOXELS * prod(evidence.spacing))
+    mask = _filtered(mask, evidence, settings.model_copy(update={"min_piece_mm3": speck}))
+    bridges = find_bridges(mask, evidence.confidence, evidence.spacing, **settings.gap_repair.model_dump())
+    indices = draw_bridges(_indices(mask, evidence), bridges, evidence.spacing)
+    indices *= _filtered(indices > 0, evidence, Postprocessing(min_piece_mm3=settings.min_piece_mm3))
     return indices, [bridge for bridge in bridges if indices[tuple(bridge.path[0])]]
 
 
-def _drop_pieces(indices: np.ndarray, confidence: np.ndarray, *, min_voxels: float, min_peak: int) -> None:
-    """Clear the 26-connected pieces that are too small or nowhere confident. Classes count together."""
-    if min_voxels <= 1 and not min_peak:
-        return
-    mask = indices > 0
-    voxels = np.flatnonzero(mask)
-    pieces = cc3d.connected_components(mask).ravel()[voxels]
-    sizes = np.bincount(pieces)
-    seeds = np.bincount(pieces[confidence.ravel()[voxels] > min_peak], minlength=len(sizes))
-    indices.put(voxels[((sizes < min_voxels) | (seeds == 0))[pieces]], 0)
+def surviving(pieces: Pieces, evidence: Evidence, settings: Postprocessing) -> np.ndarray:
+    """Which pieces are large enough, and somewhere confident. Classes count together."""
+    kept = pieces.sizes >= settings.min_piece_mm3 / prod(evidence.spacing) - 1e-6
+    if settings.seed_threshold:
+        kept &= pieces.reach(evidence.confidence, int(settings.seed_threshold * CERTAIN))
+    return kept
+
+
+def _filtered(mask: np.ndarray, evidence: Evidence, settings: Postprocessing) -> np.ndarray:
+    if not (settings.min_piece_mm3 or settings.seed_threshold):
+        return mask
+    pieces = Pieces(mask)
+    return pieces.mask(surviving(pieces, evidence, settings))
+
+
+def _indices(mask: np.ndarray, evidence: Evidence) -> np.ndarray:
+    return mask.view(np.uint8) if evidence.classes is None else mask * evidence.classes
