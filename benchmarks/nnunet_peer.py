@@ -1,18 +1,13 @@
-"""Running nnU-Net from an environment of its own, for the benchmarks that compare against it.
-
-    python benchmarks/nnunet_peer.py --nnunet PYTHON_ENV DATASET SCANS
-
-times its planning of DATASET and its prediction of the folder SCANS, on the CPU.
-"""
+"""Running nnU-Net from an environment of its own, for the benchmarks that compare against it."""
 
 import argparse
 import json
 import os
 import shutil
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from timing import Run, run_process
 
 PLANNERS = {"nnUNetPlans": "ExperimentPlanner", "nnUNetResEncUNetMPlans": "nnUNetPlannerResEncM"}
@@ -78,33 +73,19 @@ class Peer:
         return self.workdir / "results" / _DATASET / f"nnUNetTrainer__{plans}__{configuration}"
 
     def predict(self, model: Path, scans: Path, output: Path, *, mirror: bool) -> Run:
-        """Fold 0 on the CPU, with one worker to read and one to write. Scans are named `<case>_0000`."""
-        flags = ["-f", 0, "-device", "cpu", "-npp", 1, "-nps", 1, *([] if mirror else ["--disable_tta"])]
+        """Fold 0. On a CPU, one worker reads and one writes. Scans are named `<case>_0000`."""
+        flags = ["-f", 0, *([] if mirror else ["--disable_tta"])]
+        flags += [] if torch.cuda.is_available() else ["-device", "cpu", "-npp", 1, "-nps", 1]
         return self._run("nnUNetv2_predict_from_modelfolder", "-i", scans, "-o", output, "-m", model, *flags)
+
+    def evaluate(self, references: Path, predictions: Path) -> Run:
+        """Dice and counts only, with 2 workers."""
+        labels = json.loads((self.workdir / "raw" / _DATASET / "dataset.json").read_bytes())["labels"]
+        flags = ["-l", *filter(None, labels.values()), "-o", self.workdir / "summary.json", "-np", 2]
+        return self._run("nnUNetv2_evaluate_simple", references, predictions, *flags)
 
     def _run(self, program: str, *words: object) -> Run:
         settings = {f"nnUNet_{name}": str(self.workdir / name) for name in ("raw", "preprocessed", "results")}
         if threads := os.environ.get("OMP_NUM_THREADS"):  # which its prediction would overrule
             settings["nnUNet_def_n_proc"] = threads
         return run_process(self.environment / "bin" / program, *words, env=os.environ | settings)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_nnunet_flag(parser)
-    parser.add_argument("dataset", type=Path)
-    parser.add_argument("scans", type=Path)
-    parser.add_argument("--mirror", action="store_true")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        peer = Peer(arguments.nnunet, Path(folder))
-        print("plan and preprocess:", peer.plan_and_preprocess(arguments.dataset))
-        print(
-            "patch:", json.loads(peer.plans_file().read_text())["configurations"]["3d_fullres"]["patch_size"]
-        )
-        masks = peer.workdir / "masks"
-        print("predict:", peer.predict(peer.model(), arguments.scans, masks, mirror=arguments.mirror))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,88 +1,27 @@
-"""Every command and its Python function, on inputs small and large, and then beside the peers.
+"""Every command and its Python function, on inputs small and large, beside the peers.
 
-python benchmarks/speed.py [--nnunet PYTHON_ENV] [--head BrainMRA] [PART ...]
+python benchmarks/speed.py [--nnunet PYTHON_ENV] [--skan PYTHON_ENV] [--head BrainMRA] [--steps N] [PART ...]
 
 A command's time is that of its whole process. A function's time leaves out starting Python and importing.
+Both sides use a GPU if there is one; CUDA_VISIBLE_DEVICES="" hides it.
 """
 
 import argparse
-import json
 import shutil
 import subprocess
 import sys
 import tempfile
+from itertools import cycle, islice
 from pathlib import Path
 
 from nnunet_peer import Peer, add_nnunet_flag
-from timing import Run, run_command, run_python
+from timing import Run, beside, run_command
+from workloads import WORKLOADS, time_workload
 
 from vesselseg.phantoms.dataset import write_phantom_dataset
 
-WORKLOADS = {
-    "small": {"kind": "mra", "shape": (96, 96, 64), "labelled": 2, "test": 1},
-    "head": {"kind": "mra", "shape": (320, 320, 247), "labelled": 2, "test": 1},
-    "ct": {"kind": "ct", "shape": (512, 512, 300), "labelled": 2, "test": 1},
-    "classes": {"kind": "mra", "shape": (192, 192, 128), "labelled": 2, "test": 1, "sided": True},
-    "folder": {"kind": "mra", "shape": (96, 96, 64), "labelled": 50, "test": 50},
-}
-PEER_PARTS = ["planning", "prediction", "frangi", "metrics"]
-_STEPS = 100
-_CALL = """
-import json, sys, time, vesselseg
-function, (positional, keywords) = getattr(vesselseg, sys.argv[1]), json.loads(sys.argv[2])
-start = time.perf_counter()
-function(*positional, **keywords)
-print(time.perf_counter() - start)
-"""
-
-
-def run_function(name: str, *positional: object, **keywords: object) -> Run:
-    run = run_python(_CALL, name, json.dumps([positional, keywords], default=str))
-    return Run(float(run.output.split()[-1]), run.peak_gb, run.output)
-
-
-def time_workload(root: Path, name: str) -> None:
-    data = write_phantom_dataset(root / name, seed=7, variety=0.3, **WORKLOADS[name])
-    scans, labels, one, two = data / "imagesTs", data / "labelsTs", root / "command", root / "function"
-    model, masks = one / name / "UNetTrainer", one / "masks"
-    jobs = [
-        (
-            ["plan-and-preprocess", "-d", data, "--workdir", one],
-            "plan_and_preprocess",
-            [data],
-            {"workdir": two},
-        ),
-        (
-            ["train", data, "all", "--steps", _STEPS, "--workdir", one],
-            "train",
-            [data],
-            {"steps": _STEPS, "workdir": two},
-        ),
-        (["predict", "-i", scans, "-o", masks, "-m", model], "predict", [scans, two / "masks", model], {}),
-        (["evaluate", labels, masks, "-o", one / "scores"], "evaluate", [labels, masks, two / "scores"], {}),
-        (["draft", "-i", scans, "-o", one / "drafts"], "draft", [scans, two / "drafts"], {}),
-        (["measure", "-i", labels, "-o", one / "measures"], "measure", [labels, two / "measures"], {}),
-        (
-            ["report", "-i", scans, "-p", labels, "-o", one / "r.html"],
-            "write_report",
-            [scans, labels, two / "r.html"],
-            {},
-        ),
-    ]
-    if name == "small":  # these do not depend on the size of the scans
-        jobs.append(
-            (["export", "-m", model, "-o", one / "m.onnx"], "export_onnx", [model, two / "m.onnx"], {})
-        )
-    for words, function, positional, keywords in jobs:
-        command, call = run_command(*words), run_function(function, *positional, **keywords)
-        print(f"{name:8} {words[0]:20} command {command}; function {call}", flush=True)
-    for folder in (data, one, two):
-        shutil.rmtree(folder)
-
-
-def compare(job: str, ours: Run, theirs: Run | None) -> None:
-    beside = f"; nnU-Net {theirs}; {theirs.seconds / ours.seconds:.1f}× faster" if theirs else ""
-    print(f"{job}: {ours}{beside}", flush=True)
+SCRIPTS = {"frangi": "draft.py", "metrics": "metrics.py", "graph": "measure.py"}
+PARTS = [*WORKLOADS, "planning", "heads", *SCRIPTS]
 
 
 def time_planning(root: Path, peer: Peer | None) -> None:
@@ -90,21 +29,31 @@ def time_planning(root: Path, peer: Peer | None) -> None:
         root / "six", kind="mra", labelled=6, shape=(512, 512, 100), spacing_jitter=0.45
     )
     ours = run_command("plan-and-preprocess", "-d", data, "--workdir", root / "work")
-    compare("Planning six 512×512×100 scans of mixed spacing", ours, peer and peer.plan_and_preprocess(data))
+    print(
+        "Planning six 512×512×100 scans of mixed spacing:",
+        beside(ours, peer and peer.plan_and_preprocess(data)),
+    )
 
 
-def time_prediction(root: Path, peer: Peer | None, data: Path | None) -> None:
+def median_run(*words: object) -> Run:
+    return sorted((run_command(*words) for _ in range(3)), key=lambda run: run.seconds)[1]
+
+
+def time_heads(root: Path, peer: Peer | None, data: Path | None, count: int) -> None:
+    """Train fold 0 with the default budget, and predict `count` heads with that model."""
     data = data or write_phantom_dataset(root / "heads", **WORKLOADS["head"])
-    (root / "scan").mkdir()
-    shutil.copy(max((data / "imagesTr").iterdir()), root / "scan")
-    work, runs = root / "work", {}
+    scans, work, runs = root / "scans", root / "work", {}
+    scans.mkdir()
+    for number, scan in enumerate(islice(cycle(sorted(data.glob("images*/*"))), count)):
+        shutil.copy(scan, scans / f"head{number}_0000.nii.gz")
     run_command("plan-and-preprocess", "-d", data, "--workdir", work)
     for trainer in ("UNetTrainer", "HessNetTrainer"):
-        run_command("train", data, 0, "-tr", trainer, "--steps", 3 * _STEPS, "--workdir", work)
+        training = run_command("train", data, 0, "-tr", trainer, "--workdir", work)
+        print(f"Training {trainer}: {training}; {training.output.strip().rpartition(': ')[2]}", flush=True)
         words = [
             "predict",
             "-i",
-            root / "scan",
+            scans,
             "-o",
             root / "masks",
             "-m",
@@ -112,44 +61,47 @@ def time_prediction(root: Path, peer: Peer | None, data: Path | None) -> None:
             "--overwrite",
         ]
         for precision in ("auto", "fp32"):
-            three = sorted(
-                (run_command(*words, "--precision", precision) for _ in range(3)), key=lambda run: run.seconds
-            )
-            runs[f"Predicting one head, {trainer}, precision {precision}"] = three[1]
+            runs[f"{trainer}, precision {precision}"] = median_run(*words, "--precision", precision)
     theirs = None
     if peer:
         peer.plan_and_preprocess(data)
-        theirs = peer.predict(peer.model(), root / "scan", root / "peer_masks", mirror=False)
+        theirs = peer.predict(peer.model(), scans, root / "peer_masks", mirror=False)
     for job, ours in runs.items():
-        compare(job, ours, theirs)
+        print(f"Predicting {count} of the heads, {job}: {beside(ours, theirs)}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)} (default: all)")
     parser.add_argument(
-        "parts", nargs="*", help=f"any of {', '.join([*WORKLOADS, *PEER_PARTS])} (default: all)"
+        "--head", type=Path, help="for `heads`: a dataset of real scans, in place of phantoms"
     )
+    parser.add_argument("--count", type=int, default=1, help="for `heads`: how many to predict (default: 1)")
     parser.add_argument(
-        "--head", type=Path, help="a dataset of real head scans to predict, in place of phantoms"
+        "--steps", type=int, help="for the workloads: train for this long, not for the default"
     )
+    parser.add_argument("--skan", metavar="PYTHON_ENV", help="for `graph`: an environment with skan")
     add_nnunet_flag(parser, required=False)
     arguments = parser.parse_args()
-    print(f"vesselseg --help: {run_command('--help')}", flush=True)
-    for part in arguments.parts or [*WORKLOADS, *PEER_PARTS]:
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    for word in ("--help", "list"):
+        print(f"vesselseg {word}: {median_run(word)}", flush=True)
+    for part in arguments.parts or PARTS:
         with tempfile.TemporaryDirectory() as folder:
             root = Path(folder)
             peer = arguments.nnunet and Peer(arguments.nnunet, root / "nnunet")
-            if part == "planning":
+            if part in WORKLOADS:
+                time_workload(root, part, peer, arguments.steps)
+            elif part == "planning":
                 time_planning(root, peer)
-            elif part == "prediction":
-                time_prediction(root, peer, arguments.head)
-            elif part in PEER_PARTS:
-                script = {"frangi": "draft.py", "metrics": "metrics.py"}[part]
-                subprocess.run([sys.executable, Path(__file__).with_name(script)], check=True)
+            elif part == "heads":
+                time_heads(root, peer, arguments.head, arguments.count)
             else:
-                time_workload(root, part)
+                flags = ["--skan", arguments.skan] if part == "graph" and arguments.skan else []
+                subprocess.run([sys.executable, Path(__file__).with_name(SCRIPTS[part]), *flags], check=True)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,10 @@ class Run:
         return f"{self.seconds:.2f} s, {self.peak_gb:.2f} GB"
 
 
+def beside(ours: Run, nnunet: Run | None) -> str:
+    return f"{ours}; nnU-Net {nnunet}; ratio {nnunet.seconds / ours.seconds:.1f}×" if nnunet else str(ours)
+
+
 def run_process(*words: object, env: dict[str, str] | None = None) -> Run:
     """Run a program to its end. The memory is the peak of its largest process (Linux)."""
     command = [sys.executable, "-S", "-c", _STOPWATCH, *map(str, words)]
