@@ -13,7 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 import vesselseg
-from vesselseg.cli.train import add_settings
+from vesselseg.cli.common import add_training
 from vesselseg.phantoms.dataset import write_phantom_dataset
 from vesselseg.phantoms.generator import KINDS
 
@@ -46,10 +46,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("datasets", nargs="+")
-    parser.add_argument("-tr", "--trainer", default="UNetTrainer")
     parser.add_argument("--norm", choices=("batch", "instance"), default="batch")
     parser.add_argument("--workdir", type=Path, default=Path("vesselseg_work/accuracy"))
-    add_settings(parser)
+    add_training(parser, trainer="UNetTrainer")
     arguments = parser.parse_args()
     for name in arguments.datasets:
         dataset = name
@@ -64,6 +63,7 @@ def main() -> None:
             trainer=arguments.trainer,
             steps=arguments.steps,
             minutes=arguments.minutes,
+            seed=arguments.seed,
             settings=dict(arguments.settings),
             workdir=arguments.workdir,
             overwrite=True,

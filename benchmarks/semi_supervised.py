@@ -13,7 +13,7 @@ import pandas as pd
 from accuracy import phantoms, row_of
 
 import vesselseg
-from vesselseg.cli.train import add_settings
+from vesselseg.cli.common import add_settings
 
 METHODS = {
     "supervised": ("UNetTrainer", {}),

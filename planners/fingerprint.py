@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from vesselseg.analysis.skeleton import centreline
 from vesselseg.geometry.orientation import nearest_layout
-from vesselseg.io.labels import Labels
+from vesselseg.io.classes import Labels
 from vesselseg.io.scans import Scan
 from vesselseg.planners.plan import Record
 

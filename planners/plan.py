@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
-from vesselseg.io.labels import Labels
+from vesselseg.io.classes import Labels
 
 Edge = Annotated[int, Field(ge=1, le=1024)]
 Size = tuple[Edge, Edge, Edge]

@@ -5,8 +5,8 @@ from math import prod
 
 import numpy as np
 
-from vesselseg.io.dataset import is_ct
 from vesselseg.io.json_files import validate
+from vesselseg.io.modality import is_ct
 from vesselseg.planners.fingerprint import AIR_HU, Fingerprint, typical
 from vesselseg.planners.plan import NetworkPlan, PerScan, Plan, Window
 from vesselseg.planners.topology import plan_levels, plan_patch

@@ -11,10 +11,11 @@ from threadpoolctl import threadpool_limits
 from vesselseg import cluster
 from vesselseg.batch import run_cases
 from vesselseg.errors import InputError
-from vesselseg.io.dataset import Case, Dataset, is_ct, load_dataset
+from vesselseg.io.dataset import Case, Dataset, load_dataset
 from vesselseg.io.files import PathLike, write_json
 from vesselseg.io.json_files import read_json
 from vesselseg.io.labels import read_labels
+from vesselseg.io.modality import is_ct
 from vesselseg.io.scans import Scan, read_channels
 from vesselseg.io.splits import Splits
 from vesselseg.io.stamps import content_digest, digest, file_stamp
@@ -114,7 +115,7 @@ def _fingerprint(dataset: Dataset, workspace: Workspace, workers: int | None) ->
         )
 
     outcome = cluster.gather_outcomes(
-        run_cases(measure, cluster.share(dataset.cases), title="checking", workers=workers)
+        run_cases(measure, cluster.share(dataset.cases), title="Checking", workers=workers)
     )
     fingerprint = Fingerprint(channels=dataset.channels, labels=dataset.labels, cases=outcome.done)
     faults = [*dataset.faults, *(f"{name}: {why}" for name, why in outcome.failed.items())]
@@ -161,7 +162,7 @@ def _fill_cache(
         return write_entry(workspace.cached(name), channels, label_map, plan, keys[name])
 
     outcome = cluster.gather_outcomes(
-        run_cases(write, cluster.share(stale), title="caching", workers=workers)
+        run_cases(write, cluster.share(stale), title="Caching", workers=workers)
     )
     _refuse(dataset, [f"{name}: {why}" for name, why in outcome.failed.items()])
     logger.info("Cached %d cases in %s; %d were up to date.", len(stale), workspace.cache, len(current))

@@ -6,7 +6,7 @@ import numpy as np
 from vesselseg.analysis.skeleton import centreline_points
 from vesselseg.geometry.grid import Shape, Spacing
 from vesselseg.geometry.resampling import resample_labels
-from vesselseg.io.labels import Labels
+from vesselseg.io.classes import Labels
 from vesselseg.planners.plan import Record
 
 # A code's low seven bits are the class index (0 is background) or IGNORED. Its top bit marks the core:

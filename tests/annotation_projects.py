@@ -4,7 +4,6 @@ import numpy as np
 
 from vesselseg import annotate_status
 from vesselseg.annotation.project import read_project
-from vesselseg.annotation.state import Training
 from vesselseg.geometry.grid import Grid
 from vesselseg.io.labels import read_labels
 from vesselseg.io.nifti import write_nifti
@@ -17,7 +16,7 @@ QUICK = {"patch_size": [16, 16, 16], "batch_size": 2, "calibrate": False}
 
 
 def quick(trainer="HessNetTrainer", steps=2):
-    return Training(trainer=trainer, steps=steps, settings=QUICK)
+    return {"trainer": trainer, "steps": steps, "settings": QUICK}
 
 
 def tube_scan(seed, gain=1.0, affine=AFFINE):

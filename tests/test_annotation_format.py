@@ -132,12 +132,3 @@ def test_a_project_of_version_1_carries_on(project):
     assert voxels_of(project / "labelsTr/a.nii.gz")[:, 0, 0].tolist() == [1, 1, 2, 2]
     assert voxels_of(project / "labelsTr/b.nii.gz")[:, 0, 0].tolist() == [1, 1, 0, 1]
     assert load_dataset(project).faults == []
-
-
-def test_the_earlier_names_still_work():
-    from vesselseg.annotation import accept, finish, start, status
-
-    assert start.start_project is vesselseg.annotate_start
-    assert accept.accept_cases is vesselseg.annotate_accept
-    assert status.project_status is vesselseg.annotate_status
-    assert finish.finish_project is vesselseg.annotate_finish

@@ -20,7 +20,6 @@ from annotation_projects import (
 
 from vesselseg import annotate_accept, annotate_finish, annotate_next, annotate_start, predict
 from vesselseg.annotation.advice import next_steps
-from vesselseg.annotation.next_round import next_round
 from vesselseg.annotation.project import read_project
 from vesselseg.cli.main import main
 from vesselseg.errors import InputError
@@ -79,8 +78,8 @@ def test_next_learns_from_accepted_labels_and_hands_out_a_models_draft(root, pro
 def test_later_rounds_fine_tune_a_network_that_fits(project):
     before = contents(project / "to_correct")
     annotate_accept(project, "b")
-    next_round(project, count=0, training=quick())
-    next_round(project, cases=["f", "b"], training=quick("DiCoTrainer"))
+    annotate_next(project, count=0, **quick())
+    annotate_next(project, cases=["f", "b"], **quick("DiCoTrainer"))
     rounds = read_project(project).state.rounds
     assert [(len(one.labels), one.fine_tuned) for one in rounds] == [(1, False), (2, True), (2, False)]
     assert before.items() <= contents(project / "to_correct").items()
@@ -164,7 +163,7 @@ def test_commands_stopped_at_every_write_end_as_unbroken_ones(tmp_path, monkeypa
         for voxel, options in (((0, 0, 0), {}), ((1, 0, 0), {"check": is_valid})):
             save_in_editor(project, case, edited_draft(project, case, voxel), f"{case}.seg.nrrd")
             run(lambda project=project, case=case: annotate_accept(project, case), **options)
-        run(lambda project=project: next_round(project, count=1, training=quick()), check=is_valid)
+        run(lambda project=project: annotate_next(project, count=1, **quick()), check=is_valid)
         run(lambda project=project: annotate_finish(project), check=is_valid)
     for part in ("labelsTr", "imagesTr", "history", "to_correct", "models"):
         assert contents(tmp_path / "stopped" / part) == contents(tmp_path / "unbroken" / part)

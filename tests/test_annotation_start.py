@@ -18,8 +18,8 @@ from vesselseg.classical.draft import draft
 from vesselseg.cli.main import main
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
+from vesselseg.io.classes import Labels
 from vesselseg.io.dataset import load_dataset
-from vesselseg.io.labels import Labels
 from vesselseg.io.nifti import write_nifti
 from vesselseg.io.scans import read_scan
 

@@ -19,10 +19,10 @@ def test_the_closing_line_and_the_exit_status(tmp_path, capsys):
     assert printed.err == "error: b: Why.\n" * 2
 
 
-def test_reading_masks_loads_neither_pydantic_nor_pydicom_and_leaves_both_importable(tmp_path):
+def test_reading_masks_loads_neither_pydantic_nor_torch(tmp_path):
     script = (
         "import sys\nfrom vesselseg.cli.main import program\nassert program() == 0\n"
-        "assert not sys.modules.keys() & {'pydantic', 'pydicom'}\nimport pydicom"
+        "assert not sys.modules.keys() & {'pydantic', 'torch'}"
     )
     words = ["measure", "-i", save(tmp_path / "a.nii", MASK), "-o", tmp_path / "out", "--no-surface"]
     subprocess.run([sys.executable, "-c", script, *words], check=True)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from io_builders import GRID, MASK, VOXELS, refusal, save
 
+from vesselseg.io.classes import Labels
 from vesselseg.io.dataset import Case, find_dataset, is_ct, load_dataset
-from vesselseg.io.labels import Labels
 from vesselseg.io.slicer import write_segmentation
 
 DESCRIPTION = {"channel_names": {"0": "CTA"}, "labels": {"background": 0, "vessel": 1}, "numTraining": 99}

@@ -104,7 +104,7 @@ def test_folds_are_chosen_as_for_a_run(tmp_path):
     assert chosen(tmp_path, ["all", 2, 2]) == ["fold_all", "fold_2"]
     assert chosen(tmp_path / "fold_2") == ["fold_2"]
     assert chosen(best) == ["fold_3"]
-    with pytest.raises(InputError, match="Finished folds: fold_0, fold_2, fold_all"):
+    with pytest.raises(InputError, match="Finished folds: 0, 2, all"):
         load_model(tmp_path, [3])
     with pytest.raises(InputError, match="Leave out the folds"):
         load_model(tmp_path / "fold_2", [0])

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vesselseg.io.labels import Labels
+from vesselseg.io.classes import Labels
 from vesselseg.io.scans import as_scan
 from vesselseg.planners.fingerprint import Fingerprint, Source, fingerprint_case
 from vesselseg.planners.planner import VesselPlanner

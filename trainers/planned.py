@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from vesselseg.errors import InputError
+from vesselseg.errors import InputError, listed
 from vesselseg.io.dataset import Dataset, find_dataset, load_dataset
 from vesselseg.io.files import PathLike
 from vesselseg.io.json_files import read_json
-from vesselseg.io.splits import Splits, listed
+from vesselseg.io.splits import Splits
 from vesselseg.planners.fingerprint import Fingerprint
 from vesselseg.planners.plan import Plan, Workspace
 from vesselseg.planners.stored import checked_splits

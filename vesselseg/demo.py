@@ -1,7 +1,6 @@
 """`demo`: the whole pipeline on phantoms, with nothing to download."""
 
 import logging
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from vesselseg.inference.prediction import predict
 from vesselseg.io.files import PathLike
 from vesselseg.phantoms.dataset import write_phantom_dataset
 from vesselseg.preprocessing.pipeline import plan_and_preprocess
+from vesselseg.progress import command_line
 from vesselseg.report.picture import write_projections
 from vesselseg.report.report import write_report
 from vesselseg.trainers.training import train
@@ -30,7 +30,7 @@ class Demo:
 
 
 def _announce(*words: object) -> None:
-    logger.info("\n$ vesselseg %s", shlex.join(map(str, words)))
+    logger.info("\n$ %s", command_line(*words).lstrip())
 
 
 def run_demo(folder: PathLike = "vesselseg_demo", *, steps: int = 600, device: str = "auto") -> Demo:

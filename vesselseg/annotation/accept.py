@@ -63,9 +63,6 @@ def annotate_accept(
         return run_cases(accept, names, title="Accepting", workers=1)
 
 
-accept_cases = annotate_accept  # its earlier name
-
-
 def _edited(project: Project, case: str, saved: list[Path], grid: Grid) -> tuple[str, np.ndarray]:
     """The name and voxels of the one file that differs from the draft; else those of the draft."""
     record, files = project.state.cases[case], {path.name: path for path in saved}

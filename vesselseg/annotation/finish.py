@@ -47,9 +47,6 @@ def annotate_finish(project: PathLike, *, device: str = "auto") -> Outcome[Path]
         return outcome
 
 
-finish_project = annotate_finish  # its earlier name
-
-
 def _predictor(project: Project, device: str) -> Callable[[str], np.ndarray]:
     """From a case to the last model's mask, which `next` may have made already."""
     from vesselseg.inference.loading import load_model

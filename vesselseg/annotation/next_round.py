@@ -46,28 +46,7 @@ def annotate_next(
     options: dict[str, Any] = {"trainer": trainer, "steps": steps, "minutes": minutes, "seed": seed}
     options |= {"settings": dict(settings or {}) or None, "from_scratch": from_scratch or None}
     given = {name: value for name, value in options.items() if value is not None}
-    return next_round(
-        project,
-        count=count,
-        cases=cases,
-        cluster=cluster,
-        candidates=candidates,
-        training=validate(Training, given, "The training options") if given else None,
-        device=device,
-    )
-
-
-def next_round(
-    project: PathLike,
-    *,
-    count: int = 3,
-    cases: Sequence[str] = (),
-    cluster: int | str | None = None,
-    candidates: int = 20,
-    training: Training | None = None,
-    device: str = "auto",
-) -> Outcome[Path]:
-    """`annotate_next`, with the training options in one object."""
+    training = validate(Training, given, "The training options") if given else None
     with open_project(project) as opened:
         opened.confine(cluster)
         named = asked_for(opened, cases)

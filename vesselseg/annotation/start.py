@@ -80,9 +80,6 @@ def annotate_start(
         return Outcome(outcome.done, failed | outcome.failed)
 
 
-start_project = annotate_start  # its earlier name
-
-
 def _find_sources(places: Sequence[Path]) -> dict[str, Path]:
     sources: dict[str, Path] = {}
     for place in places:

@@ -56,9 +56,6 @@ def annotate_status(project: PathLike) -> Status:
     return Status(cases, rounds.fillna(counts).astype(dict.fromkeys(counts, int)).reset_index())
 
 
-project_status = annotate_status  # its earlier name
-
-
 def case_state(project: Project, case: str) -> str:
     """One of: waiting, handed out, edited (saved, but not accepted since), accepted, finished."""
     record = project.state.cases[case]

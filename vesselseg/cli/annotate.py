@@ -4,9 +4,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vesselseg.cli.common import add_device, add_modality, finish, positive_int, print_failures
+from vesselseg.cli.common import add_device, add_modality, add_training, finish, positive_int, print_failures
 from vesselseg.cli.masks import add_mask_flags
-from vesselseg.cli.train import add_settings
 from vesselseg.errors import InputError
 
 if TYPE_CHECKING:
@@ -111,9 +110,8 @@ def _next_flags(parser: ArgumentParser) -> None:
         metavar="N",
         help="scans to predict and choose from (default: %(default)s)",
     )
-    add("-tr", "--trainer", help="see `vesselseg list` (default: HessNetTrainer)")
-    add_settings(parser)
-    add("--seed", type=int, help="of the random numbers (default: 0)")
+    add_training(parser, trainer="HessNetTrainer")
+    parser.set_defaults(trainer=None)  # with no option given, a current model is not trained again
     add("--from-scratch", action="store_true", help="do not fine-tune the last model")
     add_device(parser)
 
@@ -123,7 +121,7 @@ def _status_flags(parser: ArgumentParser) -> None:
 
 
 def _options(arguments: Namespace) -> dict[str, Any]:
-    return {name: value for name, value in vars(arguments).items() if name not in ("command", "run", "act")}
+    return {name: value for name, value in vars(arguments).items() if name not in ("run", "act")}
 
 
 def _handed_out(outcome: "Outcome[Path]") -> int:

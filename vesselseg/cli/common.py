@@ -1,5 +1,6 @@
 """Flags and endings that several commands share."""
 
+import json
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
@@ -21,6 +22,42 @@ def add_model(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "-f", "--folds", nargs="+", metavar="FOLD", help="the run's folds to use (default: the finished ones)"
+    )
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    try:
+        return key, json.loads(f"[{value}]" if "," in value and not value.startswith("[") else value)
+    except ValueError:
+        return key, value
+
+
+def add_training(parser: ArgumentParser, *, trainer: str) -> None:
+    """The flags that choose a trainer, its seed, its budget and its settings."""
+    parser.add_argument(
+        "-tr", "--trainer", default=trainer, help=f"see `vesselseg list` (default: {trainer})"
+    )
+    parser.add_argument("--seed", type=int, help="of the random numbers (default: 0)")
+    add_settings(parser)
+
+
+def add_settings(parser: ArgumentParser) -> None:
+    parser.add_argument("--steps", type=int, help="the budget in steps (default: by trainer and dataset)")
+    parser.add_argument(
+        "--minutes", type=float, help="the budget in minutes, before calibration and validation"
+    )
+    parser.add_argument(
+        "--set",
+        dest="settings",
+        type=_setting,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="settings of the trainer, such as batch_size=4 or patch_size=32,64,64",
     )
 
 

@@ -31,7 +31,7 @@ COMMANDS = {
 def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="vesselseg", description="Segment blood vessels in 3D scans.")
     parser.add_argument("--version", action="version", version=f"vesselseg {__version__}")
-    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if name in words[:1]:
@@ -43,10 +43,8 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
 
 def main(words: Sequence[str] | None = None) -> int:
     """Exit status: 0 done; 1 some cases failed and the others are written; 2 the call or input is wrong."""
-    return _run(_parse(sys.argv[1:] if words is None else [str(word) for word in words]))
+    arguments = _parse(sys.argv[1:] if words is None else [str(word) for word in words])
 
-
-def _run(arguments: argparse.Namespace) -> int:
     from vesselseg.progress import set_verbose
 
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -71,18 +69,6 @@ def program() -> int:
     """`main`, with the tuning that only a process of its own may have."""
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large tensors then fault in far fewer pages
     gc.set_threshold(50_000)  # importing torch makes a million objects and no garbage
-    arguments = _parse(sys.argv[1:])
-    if arguments.command != "list":
-        _import_nibabel_alone()
-    status = _run(arguments)
+    status = main()
     gc.freeze()  # spares a last search through them
     return status
-
-
-def _import_nibabel_alone() -> None:
-    """Where pydicom is installed, nibabel would import it too, which takes three times as long as itself."""
-    sys.modules["pydicom"] = None  # type: ignore[assignment]
-    try:
-        import_module("nibabel")
-    finally:
-        del sys.modules["pydicom"]

@@ -8,14 +8,19 @@ from vesselseg.cli.masks import add_mask_flags
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("-i", "--input", type=Path, required=True, metavar="SCANS", help="a file or a folder")
+    parser.add_argument(
+        "-i", "--input", type=Path, required=True, metavar="SCANS", help="a scan, or a folder of them"
+    )
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="FOLDER", help="gets <case>.nii.gz"
     )
     add_model(parser)
     add_mask_flags(parser)
     parser.add_argument(
-        "--save-probabilities", "--save_probabilities", action="store_true", help="also write probabilities/"
+        "--save-probabilities",
+        "--save_probabilities",
+        action="store_true",
+        help="also write FOLDER/probabilities/",
     )
     parser.add_argument(
         "--mirror",

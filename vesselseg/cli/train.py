@@ -1,50 +1,16 @@
 """`vesselseg train`"""
 
-import json
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
 
-from vesselseg.cli.common import add_device, add_workdir
-
-
-def _setting(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise ArgumentTypeError(f"{text!r} is not KEY=VALUE")
-    try:
-        return key, json.loads(f"[{value}]" if "," in value and not value.startswith("[") else value)
-    except ValueError:
-        return key, value
-
-
-def add_settings(parser: ArgumentParser) -> None:
-    """The flags that choose a trainer and its budget."""
-    parser.add_argument("--steps", type=int, help="the budget in steps (default: by trainer and dataset)")
-    parser.add_argument(
-        "--minutes", type=float, help="the budget in minutes, before calibration and validation"
-    )
-    parser.add_argument(
-        "--set",
-        dest="settings",
-        type=_setting,
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="KEY=VALUE",
-        help="settings of the trainer, such as batch_size=4 or patch_size=32,64,64",
-    )
+from vesselseg.cli.common import add_device, add_training, add_workdir
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DATASET", help="as given to plan-and-preprocess")
     parser.add_argument("folds", nargs="+", metavar="FOLD", help="a number, or `all` to train on every case")
-    parser.add_argument(
-        "-tr", "--trainer", default="UNetTrainer", help="see `vesselseg list` (default: %(default)s)"
-    )
     parser.add_argument("--name", metavar="RUN", help="the run's folder (default: the trainer's name)")
-    add_settings(parser)
-    parser.add_argument("--seed", type=int, help="default: 0")
+    add_training(parser, trainer="UNetTrainer")
     parser.add_argument(
         "--init", "-pretrained_weights", type=Path, metavar="MODEL", help="a model to fine-tune"
     )

@@ -14,8 +14,8 @@ from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Box, Grid, Shape, Spacing
 from vesselseg.inference.postprocessing import CERTAIN, Evidence, Postprocessing, postprocess
 from vesselseg.inference.predictor import Predictor
+from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike
-from vesselseg.io.labels import Labels
 from vesselseg.io.nifti import write_nifti
 from vesselseg.io.scans import Scan, as_scan
 from vesselseg.networks.base import class_probabilities

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-import cc3d
 import numpy as np
 import torch
 from pydantic import BaseModel
 
+from vesselseg.classical.pieces import Pieces
 from vesselseg.errors import InputError
 from vesselseg.inference.model import Model, Prediction
 from vesselseg.inference.nnunet_checkpoint import Header, read_checkpoint
 from vesselseg.inference.nnunet_plans import read_configuration
+from vesselseg.io.classes import Labels
 from vesselseg.io.dataset_json import DatasetJson
 from vesselseg.io.files import naming
 from vesselseg.io.json_files import read_json
-from vesselseg.io.labels import Labels
+from vesselseg.io.model_paths import find_model_files
 from vesselseg.networks.nnunet import NnUNet
 from vesselseg.preprocessing.nnunet import NnUNetPreprocessing
 
@@ -51,10 +52,8 @@ class NnUNetModel(Model):
         prediction = super().segment(*arguments, **options)
         mask = prediction.mask
         for classes in self.keep_largest:
-            chosen = np.isin(mask, classes)
-            pieces = cc3d.connected_components(chosen)[chosen]
-            sizes = np.bincount(pieces, minlength=1)
-            mask[chosen] *= sizes[pieces] == sizes.max()
+            pieces = Pieces(np.isin(mask, classes))
+            mask[pieces.mask(pieces.sizes < pieces.sizes.max(initial=0))] = 0
         return prediction
 
 
@@ -69,7 +68,9 @@ class _Postprocessing(BaseModel):
 
 def read_nnunet_folder(model: Path, folds: Sequence[int | str] | None) -> NnUNetFolder:
     """`model` is the folder that holds plans.json, a fold's folder in it, or a checkpoint in that."""
-    folder, checkpoints = _find_checkpoints(model, folds)
+    checkpoints = find_model_files(model, folds, name=_FINAL)
+    fold = checkpoints[0].parent  # unresolved where it can be: a fold may be a link into another folder
+    folder = (fold if fold.name.startswith("fold_") else fold.resolve()).parent
     plans_file, dataset_file = folder / "plans.json", folder / "dataset.json"
     if not (plans_file.is_file() and dataset_file.is_file()):
         raise InputError(f"{folder} lacks plans.json or dataset.json. Copy nnU-Net's whole model folder.")
@@ -110,26 +111,6 @@ def _take_weights(network: NnUNet, weights: dict[str, torch.Tensor], header: Hea
             f"Its weights do not fit plans.json and dataset.json. If {header.trainer_name!r:.80} builds"
             f" its own network, that is not supported. {str(error).splitlines()[-1].strip():.200}"
         ) from None
-
-
-def _find_checkpoints(model: Path, folds: Sequence[int | str] | None) -> tuple[Path, list[Path]]:
-    if model.is_file() or any(model.glob("checkpoint_*.pth")):
-        file = model if model.is_file() else model / _FINAL
-        fold = file.parent if file.parent.name.startswith("fold_") else file.parent.resolve()
-        if folds and {f"fold_{name}" for name in folds} != {fold.name}:
-            raise InputError(f"{model} is one model, not a run with folds. Leave out the folds.")
-        folder, files = fold.parent, [file]
-    else:
-        numbered = sorted(model.glob(f"fold_[0-9]*/{_FINAL}"))
-        chosen = [model / f"fold_{name}" / _FINAL for name in dict.fromkeys(map(str, folds or ()))]
-        folder, files = model, chosen or numbered or [model / "fold_all" / _FINAL]
-    if missing := [file for file in files if not file.is_file()]:
-        finished = ", ".join(sorted(file.parent.name for file in folder.glob(f"fold_*/{_FINAL}"))) or "none"
-        raise InputError(
-            f"There is no {missing[0]}. Finished folds: {finished}."
-            " To use a training that has not ended, give the path of its checkpoint_best.pth."
-        )
-    return folder, files
 
 
 def _postprocessing(folder: Path) -> list[list[int]]:

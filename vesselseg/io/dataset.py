@@ -14,10 +14,7 @@ from vesselseg.io.dataset_json import DatasetJson, ListedCase
 from vesselseg.io.files import PathLike, printable
 from vesselseg.io.formats import FaultyCase, faulty_case
 from vesselseg.io.json_files import read_json
-from vesselseg.io.modality import is_ct
 from vesselseg.io.splits import Splits, read_splits, split_faults
-
-__all__ = ["Case", "Dataset", "find_dataset", "is_ct", "load_dataset"]
 
 logger = logging.getLogger(__name__)
 

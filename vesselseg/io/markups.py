@@ -1,11 +1,12 @@
 """3D Slicer's .mrk.json: points and curves in patient coordinates."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from vesselseg.io.files import write_json
+from vesselseg.io.files import write_text
 
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
@@ -31,4 +32,5 @@ def markup(kind: str, name: str, places: np.ndarray, labels: list[Any]) -> dict[
 
 
 def save_markups(path: Path, markups: list[dict[str, Any]]) -> None:
-    write_json(path, {"@schema": _SCHEMA, "markups": markups})
+    """On one line: indenting takes Python's json module off its fast path, and a tree has many points."""
+    write_text(path, json.dumps({"@schema": _SCHEMA, "markups": markups}, allow_nan=False))
