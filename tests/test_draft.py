@@ -84,6 +84,16 @@ def test_a_thin_scalp_is_left_out_however_bright(brightness):
     assert dice(draft_scan(image, EYE).mask, tube) > 0.9
 
 
+def test_a_lone_vessel_beside_a_face_is_found():
+    tube = np.roll(axis_distance(SHAPE) <= 1.5, -29, axis=1)
+    assert dice(draft_scan(scanned(tube), EYE).mask, tube) > 0.9
+
+
+def test_a_vessel_in_a_sleeve_of_fat_keeps_its_width():
+    image = scanned(TUBE - 0.4 * ((DISTANCE <= 7) & ~TUBE), tissue=300, blood=600)
+    assert draft_scan(image, EYE).mask.sum() == pytest.approx(TUBE.sum(), rel=0.05)
+
+
 def test_varied_heads_are_drafted():
     phantoms = [make_phantom(shape=(48, 48, 32), variety=0.5, seed=seed) for seed in range(8)]
     assert np.mean([dice(draft_scan(one.image, one.grid.affine).mask, one.labels) for one in phantoms]) > 0.75

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vesselseg.classical.frangi import FULL, Ridges, find_ridges, strength_of
-from vesselseg.classical.levels import contrast, noise_level, otsu, sample
-from vesselseg.classical.pieces import Pieces
+from vesselseg.classical.levels import choose_scales, contrast, noise_level, otsu, sample
+from vesselseg.classical.pieces import SPECK, Pieces
 
 TREE = 0.25  # the least tubularity of vessels: trees have about 0.5, and shells 0.05
 
@@ -32,7 +32,7 @@ class Angiogram:
 
     volume: np.ndarray
     spacing: Sequence[float]
-    scales: Sequence[float]
+    scales: Sequence[float] | None = None  # by default, chosen from the volume
     region: np.ndarray | None = None
     is_ct: bool = False
     workers: int | None = None
@@ -59,10 +59,9 @@ class Angiogram:
             pads = [(2, 2) if other == axis else (0, 0) for other in range(3)]
             volume = np.pad(volume, pads, constant_values=np.median(volume))
             spacing[axis], inner[axis] = np.inf, slice(2, -2)
+        scales = self.scales or choose_scales(self.volume, self.spacing)
         floor = self.faintest / 2
-        found = find_ridges(
-            volume, spacing, self.scales, gamma=self._gamma, floor=floor, workers=self.workers
-        )
+        found = find_ridges(volume, spacing, scales, gamma=self._gamma, floor=floor, workers=self.workers)
         return Ridges(*(np.ascontiguousarray(measure[tuple(inner)]) for measure in found))
 
     def confine(self, mask: np.ndarray) -> np.ndarray:
@@ -91,7 +90,9 @@ class Angiogram:
         return Cores(voxels[vesselness.take(voxels) > threshold], threshold)
 
     def _off_the_faces(self, voxels: np.ndarray) -> np.ndarray:
+        """Those that keep a margin to the faces of the scan, unless the only vessels lie there."""
         shape = np.array(self.volume.shape)
         margin = np.minimum(_FACE_MARGIN / np.array(self.spacing), shape / 8).astype(int)
         points = np.stack(np.unravel_index(voxels, self.volume.shape), axis=1)
-        return voxels[((points >= margin) & (points < shape - margin)).all(axis=1)]
+        is_inner = ((points >= margin) & (points < shape - margin)).all(axis=1)
+        return voxels[is_inner] if np.count_nonzero(is_inner) >= SPECK else voxels

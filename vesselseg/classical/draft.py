@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from vesselseg.batch import MOST_WORKERS, Outcome, usable_cores
 from vesselseg.classical.angiogram import Angiogram
 from vesselseg.classical.frangi import FULL
-from vesselseg.classical.levels import choose_scales, in_hounsfield_units, sample
+from vesselseg.classical.levels import in_hounsfield_units, sample
 from vesselseg.classical.methods import METHODS
 from vesselseg.classical.regions import Regions
 from vesselseg.errors import InputError, unknown_name
@@ -67,11 +68,9 @@ def draft_scan(
     volume, is_ct = _with_bright_vessels(np.ascontiguousarray(layout.apply(scan.voxels)), dark)
     finest = min(scan.grid.spacing)
     spacing = [round(side / finest, 4) for side in layout.reorder(scan.grid.spacing)]
-    widths = choose_scales(volume, spacing) if scales is None else [scale / finest for scale in scales]
-    if max(widths) > 4 * max(np.multiply(volume.shape, spacing)):
-        raise InputError(
-            f"A scale of {max(widths) * finest:g} mm is far wider than the scan. Scales are in mm."
-        )
+    widths = None if scales is None else [scale / finest for scale in scales]
+    if widths and max(widths) > 4 * max(np.multiply(volume.shape, spacing)):
+        raise InputError(f"A scale of {max(widths) * finest:g} is far wider than the scan. Scales are in mm.")
     inside = None if region is None else np.ascontiguousarray(layout.apply(np.asarray(region)), bool)
     angiogram = Angiogram(volume, spacing, widths, inside, is_ct, workers)
     mask = layout.undo(METHODS[method](angiogram).view(np.uint8))
@@ -120,9 +119,10 @@ def draft(
         return Scan(result.mask, scan.grid)
 
     options = [method, dark, scales, brain_mask, save_vesselness]
-    return folder.fill(
-        cases, draft_case, inputs=regions.inputs, options=options, overwrite=overwrite, workers=at_once
-    )
+    with threadpool_limits(1):  # the cases and the filter's blocks are what runs in parallel
+        return folder.fill(
+            cases, draft_case, inputs=regions.inputs, options=options, overwrite=overwrite, workers=at_once
+        )
 
 
 def _check_options(method: str, scales: Sequence[float] | None) -> None:

@@ -9,7 +9,6 @@ from vesselseg.classical.gaussian import smooth
 
 _SAMPLES = 2**18
 _PROBES = 2**14
-_PROBE_REACH = 24  # how far from a vessel its surroundings are probed, in finest voxel sides
 _SPREADS = 5  # quartile distances that blood stands above tissue: 3.4 standard deviations of noise
 _FAINTEST = 0.1  # share of the vessels' contrast, below which a voxel is never blood
 _CLIPPED_GAIN = 1.7  # how much brighter clipped blood is taken to be than it shows
@@ -97,6 +96,7 @@ class Levels:
 
     blood: float
     tissue: float
+    bed: float  # right beside the vessels, where that is darker, as fat is; else the tissue's
     spread: float  # of the tissue, from its median to a quartile
     noise: float  # its standard deviation in the tissue
     clipped: bool  # blood reaches the top of the range, so its true level is higher
@@ -108,32 +108,31 @@ class Levels:
 
     @property
     def threshold(self) -> float:
-        """Just above what tissue reaches, and at most halfway to blood. Clipped blood raises it."""
+        """Just above what tissue reaches, and at most halfway from bed to blood. Clipped blood raises it."""
         height = self.blood - self.tissue
-        margin = min(max(_SPREADS * self.spread, _FAINTEST * height), height / 2)
+        halfway = max((self.bed + self.blood) / 2 - self.tissue, height / 4)
+        margin = min(max(_SPREADS * self.spread, _FAINTEST * height), halfway)
         return self.tissue + margin * (_CLIPPED_GAIN if self.clipped else 1)
 
 
-def probes_near(voxels: np.ndarray, shape: Sequence[int], spacing: Sequence[float]) -> np.ndarray:
-    """Flat indices scattered around those of `voxels`, so in the vessels' own tissue and not in far air."""
+def probes_near(voxels: np.ndarray, shape: Sequence[int], reach: np.ndarray) -> np.ndarray:
+    """Flat indices scattered around those of `voxels`, by about `reach` voxels along each axis."""
     rng = np.random.default_rng(0)
-    reach = np.minimum(_PROBE_REACH * min(spacing) / np.array(spacing), np.divide(shape, 8))
+    reach = np.minimum(reach, np.divide(shape, 8))
     steps = np.rint(rng.normal(0, reach, (_PROBES, 3))).astype(int).T
     centres = np.unravel_index(rng.choice(voxels, _PROBES), shape)
     return np.ravel_multi_index(tuple(centres + steps), shape, mode="clip")
 
 
-def measure_levels(volume: np.ndarray, cores: np.ndarray, plain: np.ndarray) -> Levels:
-    """Blood from the voxels at the flat indices `cores`, and tissue from those at `plain`."""
-    blood, top, noise = (
-        _quantiles(volume.take(cores), 0.5)[0],
-        float(volume.max()),
-        noise_level(volume, plain),
-    )
+def measure_levels(volume: np.ndarray, cores: np.ndarray, plain: np.ndarray, beside: np.ndarray) -> Levels:
+    """Blood from the voxels at the flat indices `cores`, tissue from `plain`, and the bed from `beside`."""
+    blood, bed = (_quantiles(volume.take(voxels), 0.5)[0] for voxels in (cores, beside))
+    top, noise = float(volume.max()), noise_level(volume, plain)
     around = volume.take(plain).astype(np.float32)
     for _ in range(3):
         low, tissue, high = _quantiles(around, 0.25, 0.5, 0.75)
         spread = min(tissue - low, high - tissue)  # air widens the lower half, and other vessels the upper
-        levels = Levels(blood, tissue, spread, noise, clipped=blood >= tissue + 0.95 * (top - tissue))
+        clipped = blood >= tissue + 0.95 * (top - tissue)
+        levels = Levels(blood, tissue, min(bed, tissue), spread, noise, clipped)
         around = around[around <= max(levels.threshold, tissue)]  # less vessels that the filter missed
     return levels

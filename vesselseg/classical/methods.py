@@ -12,6 +12,7 @@ from vesselseg.classical.pieces import Pieces, local_maximum
 from vesselseg.classical.sheets import bone_mask, carve_tubes
 
 _FLAT = FULL // 100  # vesselness that the plain filter's threshold leaves out of account
+_TISSUE_REACH, _BED_REACH = 24, 3  # how far from the vessels these are probed, so not in far air
 _SMOOTHING = 0.55  # of a noisy scan
 # A wall lies at half the height of the vessel beside it, or higher once smoothing has widened that.
 _WALL, _SMOOTHED_WALL = 0.5, 0.55
@@ -61,17 +62,22 @@ METHODS: dict[str, Callable[[Angiogram], np.ndarray]] = {
 
 def _blood(scan: Angiogram, cores: Cores, soft: np.ndarray | None) -> tuple[np.ndarray, float]:
     """Voxels that stand out from `soft` tissue, less the blur around vessels; and that tissue's level."""
-    probes = probes_near(cores.voxels, scan.volume.shape, scan.spacing)
-    is_plain = scan.ridges.vesselness.take(probes) < cores.threshold / 5
-    if soft is not None:
-        is_plain &= soft.take(probes)
-    plain = probes[is_plain] if is_plain.any() else probes
-    volume, levels, wall = scan.volume, measure_levels(scan.volume, cores.voxels, plain), _WALL
+    probes = [_plain_voxels(scan, cores, soft, reach) for reach in (_TISSUE_REACH, _BED_REACH)]
+    volume, levels, wall = scan.volume, measure_levels(scan.volume, cores.voxels, *probes), _WALL
     if levels.noisy:
         volume = smooth(volume, [_SMOOTHING / side for side in scan.spacing])
-        levels, wall = measure_levels(volume, cores.voxels, plain), _SMOOTHED_WALL
+        levels, wall = measure_levels(volume, cores.voxels, *probes), _SMOOTHED_WALL
     mask = volume > np.float32(levels.threshold)
     voxels = np.flatnonzero(mask)
     peaks = local_maximum(volume, scan.spacing, 1).take(voxels)
-    mask.put(voxels[volume.take(voxels) <= np.float32(wall) * peaks + (1 - wall) * levels.tissue], False)
+    mask.put(voxels[volume.take(voxels) <= np.float32(wall) * peaks + (1 - wall) * levels.bed], False)
     return mask, levels.tissue
+
+
+def _plain_voxels(scan: Angiogram, cores: Cores, soft: np.ndarray | None, reach: float) -> np.ndarray:
+    """A sample, as flat indices, of what lies within about `reach` of the cores and is no vessel or bone."""
+    probes = probes_near(cores.voxels, scan.volume.shape, reach / np.array(scan.spacing))
+    is_plain = scan.ridges.vesselness.take(probes) < cores.threshold / 5
+    if soft is not None:
+        is_plain &= soft.take(probes)
+    return probes[is_plain] if is_plain.any() else probes

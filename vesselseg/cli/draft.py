@@ -1,4 +1,4 @@
-"""vesselseg draft"""
+"""`vesselseg draft`"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
