@@ -74,7 +74,7 @@ def test_bad_and_unpaired_cases_cost_only_themselves_and_leave_no_path_or_header
     assert main(command) == 1
     out, err = capsys.readouterr()
     assert "suspect: scanless: No scan has this name" in out
-    assert all(text in err for text in ("error: broken:", "error: moved:", "not shown (1): unpredicted"))
+    assert all(text in err for text in ("error: broken:", "error: moved:", "not shown: unpredicted."))
     html = page.read_text("utf-8")
     assert all(f">{name}</bdi>" in html for name in names)
     assert tmp_path.name not in html

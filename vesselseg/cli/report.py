@@ -1,4 +1,4 @@
-"""`vesselseg report`."""
+"""`vesselseg report`"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -10,7 +10,7 @@ _SUSPECTS_SHOWN = 5
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("-i", "--input", type=Path, required=True, metavar="SCANS", help="a scan, or a folder of them")
+    add("-i", "--input", type=Path, required=True, metavar="SCANS", help="a scan or a folder")
     add("-p", "--predictions", type=Path, required=True, help="their masks: a file or a folder")
     add("-r", "--references", type=Path, help="true labels, to show scores, misses and false finds")
     add("-o", "--output", type=Path, required=True, metavar="FILE.html", help="the report")

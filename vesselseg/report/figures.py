@@ -37,13 +37,13 @@ class Figures:
 def figures_of(grid: Grid, mask: np.ndarray, reference: np.ndarray | None, labels: Labels | None) -> Figures:
     """Measure the mask with all its classes as one, and score it class by class."""
     ignore = labels.ignore if labels else None
-    vessel = is_vessel(mask, ignore)
-    count = int(np.count_nonzero(vessel))
+    counts = {value: count for value, count in count_classes(mask).items() if value != ignore}
+    count = sum(counts.values())
     share, length, pieces = count / mask.size, math.nan, math.nan
     if share <= FLOODED:
-        summary = measure_mask(Scan(vessel.view(np.uint8), grid)).summary
+        summary = measure_mask(Scan(is_vessel(mask, ignore).view(np.uint8), grid)).summary
         length, pieces = summary["length_mm"], summary["pieces"]
-    classes = tuple(class_name(value, labels) for value in count_classes(mask) if value != ignore)
+    classes = tuple(class_name(value, labels) for value in counts)
     by_class = None
     if reference is not None:
         ignored = None if ignore is None else reference == ignore

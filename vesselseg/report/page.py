@@ -2,35 +2,22 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
 from importlib.resources import files
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from vesselseg import __version__
 from vesselseg.io.files import printable
+from vesselseg.report.cards import Card, length_unit
 from vesselseg.report.figures import SCORES, Figures
-from vesselseg.report.packing import PackedPanel, base64
+from vesselseg.report.packing import base64
 from vesselseg.report.projections import scale_bar
-from vesselseg.report.scene import Key
 
 NIIVUE_VERSION = "0.69.0"
 
 _ASSETS = files("vesselseg.report") / "assets"
-
-
-@dataclass(frozen=True)
-class Card:
-    """All that the page holds of one case."""
-
-    figures: Figures
-    facts: list[str]
-    panels: list[PackedPanel]
-    legends: dict[str, dict[int, Key]]
-    volume: dict[str, Any]
-    is_microscopic: bool
 
 
 class Column(NamedTuple):
@@ -94,7 +81,7 @@ def _asset(name: str) -> str:
 
 
 def _columns(cards: list[Card]) -> list[Column]:
-    unit, scale = ("µm", 1000) if all(card.is_microscopic for card in cards) else ("mm", 1)
+    unit, scale = length_unit(all(card.is_microscopic for card in cards))
     scores = [
         Column("Dice", "Dice"),
         Column("clDice", "clDice"),

@@ -5,34 +5,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
 
 from vesselseg.analysis.evaluation import find_labels
 from vesselseg.batch import Outcome, run_cases
-from vesselseg.errors import InputError, unknown_name
-from vesselseg.geometry.grid import Grid
+from vesselseg.errors import InputError, listed, unknown_name
 from vesselseg.io.cases import refuse_overwriting
 from vesselseg.io.files import PathLike, printable, write_text
-from vesselseg.io.labels import Labels, read_labels
-from vesselseg.io.scans import read_grid, read_scan
-from vesselseg.report.figures import Figures, figures_of
-from vesselseg.report.packing import pack_panels, pack_volume
-from vesselseg.report.page import Card, holds_scan_data, render_page
-from vesselseg.report.pairing import CaseFiles, Pairing, pair_cases
-from vesselseg.report.scene import Scene, Window, check_window, make_scene
+from vesselseg.io.labels import Labels
+from vesselseg.report.cards import Card, CardMaker
+from vesselseg.report.figures import Figures
+from vesselseg.report.page import holds_scan_data, render_page
+from vesselseg.report.pairing import Pairing, pair_cases
+from vesselseg.report.scene import Window, check_window
 from vesselseg.report.suspects import Reason, find_suspects
 
 logger = logging.getLogger(__name__)
 
-# In bytes. With NiiVue and the table, these keep the page within about 25 MB.
-PICTURES_BUDGET = 8e6  # for all cases together
-MASKS_BUDGET = 4e6  # likewise
-SCAN_BUDGET = 3.5e6  # for each scan in the viewer
-SCANS_IN_VIEWER = 3
-
-_NOTABLE_TILT = 3  # degrees
+_SCANS_IN_VIEWER = 3
 
 
 @dataclass(frozen=True)
@@ -65,14 +54,15 @@ def write_report(
     _warn_of_unpaired(pairing, references is not None)
     reference = next((files.reference for files in pairing.cases.values() if files.reference), None)
     declared = find_labels(labels, reference or Path(predictions)) if labels or reference else None
-    maker = _CardMaker(pairing.cases, declared, window, scan_data)
-    if view is None and len(pairing.cases) <= SCANS_IN_VIEWER:
+    maker = CardMaker(pairing.cases, declared, window, scan_data)
+    if view is None and len(pairing.cases) <= _SCANS_IN_VIEWER:
         view = list(pairing.cases)
 
-    made = run_cases(lambda case: maker.card(case, case in (view or ())), pairing.cases, title="Drawing")
+    viewed = set(view or ())
+    made = run_cases(lambda case: maker.card(case, with_scan=case in viewed), pairing.cases, title="Drawing")
     cards, reasons = made.done, _ranked_reasons(made.done, pairing)
     if view is None and scan_data:
-        firsts = [case for case in reasons if pairing.cases[case].scan][:SCANS_IN_VIEWER]
+        firsts = [case for case in reasons if pairing.cases[case].scan][:_SCANS_IN_VIEWER]
         for case, volume in run_cases(maker.volume_with_scan, firsts, title="Packing").done.items():
             cards[case] = replace(cards[case], volume=volume)
 
@@ -84,48 +74,6 @@ def write_report(
             printable(output),
         )
     return Outcome({case: ReportedCase(cards[case].figures, reasons[case]) for case in reasons}, made.failed)
-
-
-class _Arrays(NamedTuple):
-    grid: Grid
-    scan: np.ndarray | None
-    mask: np.ndarray
-    reference: np.ndarray | None
-
-
-@dataclass(frozen=True)
-class _CardMaker:
-    cases: dict[str, CaseFiles]
-    labels: Labels | None
-    window: Window | None
-    scan_data: bool
-
-    def card(self, case: str, with_scan: bool) -> Card:
-        arrays = self._read(self.cases[case])
-        scene = make_scene(*arrays, labels=self.labels, window=self.window)
-        return Card(
-            figures_of(arrays.grid, arrays.mask, arrays.reference, self.labels),
-            _facts(arrays.grid, scene),
-            pack_panels(scene, PICTURES_BUDGET / len(self.cases)),
-            {overlay.name: overlay.legend for overlay in scene.overlays},
-            self._volume(scene, with_scan and scene.scan is not None),
-            scene.grid.is_microscopic,
-        )
-
-    def volume_with_scan(self, case: str) -> dict[str, Any]:
-        scene = make_scene(*self._read(self.cases[case]), labels=self.labels, window=self.window)
-        return self._volume(scene, True)
-
-    def _volume(self, scene: Scene, with_scan: bool) -> dict[str, Any]:
-        budget = MASKS_BUDGET / len(self.cases) + with_scan * SCAN_BUDGET
-        return pack_volume(scene, budget, with_scan=with_scan)
-
-    def _read(self, files: CaseFiles) -> _Arrays:
-        scan = read_scan(files.scan) if files.scan and self.scan_data else None
-        grid = scan.grid if scan else read_grid(files.scan) if files.scan else None
-        mask = read_labels(files.prediction, labels=self.labels, onto=grid)
-        truth = read_labels(files.reference, labels=self.labels, onto=mask.grid) if files.reference else None
-        return _Arrays(mask.grid, scan.voxels if scan else None, mask.voxels, truth.voxels if truth else None)
 
 
 def _check_call(output: Path, pairing: Pairing, view: Sequence[str] | None, scan_data: bool) -> None:
@@ -150,21 +98,7 @@ def _warn_of_unpaired(pairing: Pairing, has_references: bool) -> None:
     }
     for what, names in lacking.items():
         if names:
-            listed = printable(", ".join(names[:5])) + (", ..." if len(names) > 5 else "")
-            logger.warning("Cases with no %s (%d): %s", what, len(names), listed)
-
-
-def _facts(stored: Grid, scene: Scene) -> list[str]:
-    unit, scale = ("µm", 1000) if scene.grid.is_microscopic else ("mm", 1)
-    facts = [
-        " × ".join(map(str, stored.shape)) + " voxels",
-        " × ".join(f"{scale * edge:.3g}" for edge in stored.spacing) + f" {unit}",
-    ]
-    if scene.is_ct:
-        facts.append("CT")
-    if scene.tilt >= _NOTABLE_TILT:
-        facts.append(f"shown along its own axes, which are up to {scene.tilt:.0f}° off the patient's")
-    return facts
+            logger.warning("Cases with no %s: %s.", what, printable(listed(names)))
 
 
 def _ranked_reasons(cards: dict[str, Card], pairing: Pairing) -> dict[str, list[str]]:

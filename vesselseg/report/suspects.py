@@ -1,12 +1,13 @@
 """Which cases deserve a look, and why: by their own figures, and by how far they lie from the others'."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from vesselseg.errors import listed
 from vesselseg.report.figures import FLOODED, Figures
 
 _LOW_DICE = 0.5
@@ -30,7 +31,7 @@ def find_suspects(cohort: Mapping[str, Figures]) -> dict[str, list[Reason]]:
 
     Where there is a reference, that says which pieces and classes to expect, and not the cohort.
     """
-    reasons = defaultdict(list, {case: list(_own_faults(figures)) for case, figures in cohort.items()})
+    reasons = {case: list(_own_faults(figures)) for case, figures in cohort.items()}
     plausible = {case: figures for case, figures in cohort.items() if 0 < figures.share <= FLOODED}
     if len(plausible) >= _FEWEST_CASES:
         for rule in (_odd_sizes, _odd_pieces, _odd_dice, _lacking_classes):
@@ -51,7 +52,7 @@ def _own_faults(figures: Figures) -> Iterator[Reason]:
         yield Reason(f"Dice is only {dice:.2f}", 8 - 6 * dice)
     missed = [name for name, scores in by_class.items() if scores["n_ref"] and not scores["TP"]]
     if missed and len(by_class) > 1:
-        yield Reason(f"Wholly missed: {_listed(missed)}", 3)
+        yield Reason(f"Wholly missed: {listed(missed, _NAMES_SHOWN)}", 3)
     found, true = (
         sum(scores[name] for scores in by_class.values()) for name in ("pieces_pred", "pieces_ref")
     )
@@ -88,7 +89,7 @@ def _lacking_classes(cohort: Mapping[str, Figures]) -> Iterator[tuple[str, Reaso
     usual = [name for name, count in holders.items() if count >= _USUAL_CLASS * (len(cohort) - 1)]
     for case, figures in cohort.items():
         if figures.by_class is None and (lacking := [name for name in usual if name not in figures.classes]):
-            yield case, Reason(f"Lacks what most cases have: {_listed(lacking)}", 2)
+            yield case, Reason(f"Lacks what most cases have: {listed(lacking, _NAMES_SHOWN)}", 2)
 
 
 def _outliers(values: Mapping[str, float]) -> Iterator[tuple[str, float]]:
@@ -102,8 +103,3 @@ def _outliers(values: Mapping[str, float]) -> Iterator[tuple[str, float]]:
 
 def _is_fragmented(pieces: float, expected: float) -> bool:
     return pieces >= max(_PIECES_RATIO * expected, expected + _EXTRA_PIECES)
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more
