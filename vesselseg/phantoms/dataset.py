@@ -40,7 +40,7 @@ def write_phantom_dataset(
         raise InputError(f"{folder} holds a dataset that is not made of phantoms. Choose another folder.")
     parts = [("Tr", kind, labelled), ("Un", f"{kind}_un", unlabelled), ("Ts", f"{kind}_ts", test)]
     cases = [(part, number) for part, (_, _, count) in enumerate(parts) for number in range(count)]
-    for part, number in progress_bar(iterable=cases, desc="phantoms", unit="case"):
+    for part, number in progress_bar(iterable=cases, desc="Simulating", unit="case"):
         ending, prefix, _ = parts[part]
         rng = np.random.default_rng([seed, part, number])
         spacing = (chosen.spacing * (1 + spacing_jitter * rng.uniform(-1, 1, 2)[[0, 0, 1]])).tolist()

@@ -46,10 +46,8 @@ class Scene:
             return growth.grow(territory, volume, self.rng)
 
         def half(sign: int) -> Tree:
-            midline, gap = (
-                self.canvas.extent[2] / 2,
-                min(growth.trunk_radius + 0.5, self.canvas.extent[2] / 10),
-            )
+            midline = self.canvas.extent[2] / 2
+            gap = min(growth.trunk_radius + 0.5, self.canvas.extent[2] / 10)
             return growth.grow(
                 lambda at: territory(at) & (sign * (at[:, 2] - midline) > gap), volume / 2, self.rng
             )
@@ -110,9 +108,8 @@ def mra(scene: Scene) -> Picture:
 
     scene.blur(image, scene.vary(0.55, 1.7))
     image *= np.exp(scene.vary(0.08, 2.5) * canvas.texture(canvas.extent.max() / 3, rng))
-    image *= 1 + 0.2 * scene.sometimes() * np.sin(
-        rng.uniform(6, 14) * canvas.relative_axes()[0]
-    )  # slab seams
+    slab_seams = 0.2 * scene.sometimes() * np.sin(rng.uniform(6, 14) * canvas.relative_axes()[0])
+    image *= 1 + slab_seams
     sigma, gain = scene.vary(22, 2.2), scene.vary(1, 3)
     for slab in slabs_of(image):
         slab[:] = gain * np.sqrt((slab + scene.noise(slab, sigma)) ** 2 + scene.noise(slab, sigma) ** 2)
@@ -152,9 +149,8 @@ def ct(scene: Scene) -> Picture:
     both = target + others
     sleeves = both[both.rank % 4 == 0]
     paint(tissue, coarse.balls(sleeves.points, sleeves.radii + _FAT_SLEEVE), -40)
-    ribs = (
-        np.sin(canvas.extent[0] / 8 * coarse.relative_axes()[0] + 2 * coarse.relative_axes()[1] + turn) > 0.4
-    )
+    z, y, _ = coarse.relative_axes()
+    ribs = np.sin(canvas.extent[0] / 8 * z + 2 * y + turn) > 0.4
     paint(tissue, ribs & (np.abs(level - 0.88) < 0.04), scene.vary(750, 1.4) + 150 * coarse.texture(4, rng))
     paint(tissue, scene.sometimes() * _sheets(scene, coarse) * (level < 0.9), blood)
     image = resample(tissue, canvas.shape)
