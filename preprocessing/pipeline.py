@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from vesselseg import cluster
 from vesselseg.batch import run_cases
 from vesselseg.errors import InputError
@@ -57,15 +55,14 @@ def plan_and_preprocess(
     raw = load_dataset(dataset, modality=modality)
     workspace = Workspace(Path(workdir), raw.name)
     labelled = [name for name, case in raw.cases.items() if case.label]
-    with threadpool_limits(1):  # the cases are what runs in parallel
-        fingerprint = _fingerprint(raw, workspace, workers)
-        fresh = planner_class(fingerprint).plan()
-        if cluster.rank() == 0:
-            settle_plan(workspace, fresh, replan=replan)
-            settle_splits(workspace, raw, labelled)
-        cluster.wait_for_all()
-        plan, splits = read_json(workspace.plan, Plan), checked_splits(workspace, labelled)
-        _report(plan, _fill_cache(raw, fingerprint, plan, workspace, workers))
+    fingerprint = _fingerprint(raw, workspace, workers)
+    fresh = planner_class(fingerprint).plan()
+    if cluster.rank() == 0:
+        settle_plan(workspace, fresh, replan=replan)
+        settle_splits(workspace, raw, labelled)
+    cluster.wait_for_all()
+    plan, splits = read_json(workspace.plan, Plan), checked_splits(workspace, labelled)
+    _report(plan, _fill_cache(raw, fingerprint, plan, workspace, workers))
     unlabelled = [name for name, case in raw.cases.items() if not case.label]
     return Planned(plan, workspace.folder, splits, labelled, unlabelled)
 

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 from vesselseg.analysis.evaluation import evaluate
 from vesselseg.cli.main import main
 from vesselseg.errors import InputError
-from vesselseg.io.labels import Labels
+from vesselseg.io.classes import Labels
 
 AFFINE = np.diag([0.5, 0.5, 2, 1])
 

@@ -6,11 +6,11 @@ from scipy.ndimage import gaussian_filter, maximum_filter
 from skimage import filters
 from tubes import axis_distance
 
+from vesselseg.classical.dilation import local_maximum
 from vesselseg.classical.frangi import frangi
 from vesselseg.classical.gaussian import smooth
 from vesselseg.classical.hessian import eigenvalues
 from vesselseg.classical.levels import otsu
-from vesselseg.classical.pieces import local_maximum
 from vesselseg.phantoms.generator import make_phantom
 
 UNIT = (1, 1, 1)

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from io_builders import AFFINE, GRID, LAYOUTS, MASK, VOXELS, assert_is_scan, refusal, reoriented, save
 from scipy.ndimage import gaussian_filter
 
+from vesselseg.io.classes import Labels
 from vesselseg.io.json_files import validate
-from vesselseg.io.labels import Labels, as_labels, count_classes, read_labels, read_mask
+from vesselseg.io.labels import as_labels, count_classes, read_labels, read_mask
 
 VESSEL = Labels(names={"background": 0, "vessel": 1})
 GAPPED = Labels(names={"vein": 300, "Ignore": 301, "artery": 2})

@@ -14,7 +14,7 @@ from report_cases import GRID, bar, scan_of
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import Layout
-from vesselseg.io.labels import Labels
+from vesselseg.io.classes import Labels
 from vesselseg.io.scans import Scan
 from vesselseg.report.packing import CT_WINDOW, pack_panels, pack_volume
 from vesselseg.report.picture import write_projections

@@ -4,7 +4,8 @@ import pytest
 import slicerio
 from io_builders import AFFINE, GRID, MASK, VOXELS, assert_is_scan, refusal
 
-from vesselseg.io.labels import Labels, read_labels, read_mask
+from vesselseg.io.classes import Labels
+from vesselseg.io.labels import read_labels, read_mask
 from vesselseg.io.slicer import write_segmentation
 
 LABELS = Labels(names={"left ICA": 1, "vein": 4, "unused": 5, "ignore": 6})

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from vesselseg.analysis.skeleton import centreline_points
-from vesselseg.classical.pieces import Pieces
 from vesselseg.geometry.grid import Box
+from vesselseg.geometry.pieces import Pieces
 from vesselseg.inference.model import weigh
 from vesselseg.inference.postprocessing import Evidence, GapRepair, Postprocessing, postprocess, surviving
 from vesselseg.inference.predictor import Predictor

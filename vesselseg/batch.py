@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from threadpoolctl import threadpool_limits
+
 from vesselseg.errors import InputError
 from vesselseg.progress import progress_bar
 
@@ -44,9 +46,12 @@ def run_cases(
     outcome: Outcome[T] = Outcome()
     pool = ThreadPoolExecutor(workers or min(usable_cores(), MOST_WORKERS))
     try:
-        for one in progress_bar(iterable=pool.map(attempt, names), total=len(names), desc=title, unit="case"):
-            outcome.done |= one.done
-            outcome.failed |= one.failed
+        with threadpool_limits(1, "blas"):  # its idle threads would spin against ours
+            for one in progress_bar(
+                iterable=pool.map(attempt, names), total=len(names), desc=title, unit="case"
+            ):
+                outcome.done |= one.done
+                outcome.failed |= one.failed
     finally:
         pool.shutdown(cancel_futures=True)
     return outcome

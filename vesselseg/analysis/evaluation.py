@@ -19,11 +19,12 @@ from vesselseg.classical.regions import Regions
 from vesselseg.errors import InputError
 from vesselseg.io.alignment import align
 from vesselseg.io.cases import find_masks, refuse_overwriting
+from vesselseg.io.classes import Labels
 from vesselseg.io.dataset_json import DatasetJson
 from vesselseg.io.files import PathLike, naming, printable, write_json
 from vesselseg.io.formats import reader_name
 from vesselseg.io.json_files import read_json
-from vesselseg.io.labels import Labels, read_labels
+from vesselseg.io.labels import read_labels
 from vesselseg.io.model_paths import find_model_files
 from vesselseg.io.scans import Scan
 from vesselseg.io.tables import write_csv

@@ -9,7 +9,7 @@ import numpy as np
 
 from vesselseg.classical.frangi import FULL, Ridges, find_ridges, strength_of
 from vesselseg.classical.levels import choose_scales, contrast, noise_level, otsu, sample
-from vesselseg.classical.pieces import SPECK, Pieces
+from vesselseg.geometry.pieces import SPECK, Pieces
 
 TREE = 0.25  # the least tubularity of vessels: trees have about 0.5, and shells 0.05
 

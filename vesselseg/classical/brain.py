@@ -7,10 +7,10 @@ from scipy.ndimage import binary_fill_holes, distance_transform_edt
 
 from vesselseg.classical.gaussian import smooth
 from vesselseg.classical.levels import in_hounsfield_units, sample
-from vesselseg.classical.pieces import Pieces
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid, Shape
 from vesselseg.geometry.orientation import nearest_layout
+from vesselseg.geometry.pieces import Pieces
 from vesselseg.geometry.resampling import fill_from_slabs, linear_weights, resample_slabs, slabs_of
 from vesselseg.io.scans import Scan
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from vesselseg.batch import MOST_WORKERS, Outcome, usable_cores
 from vesselseg.classical.angiogram import Angiogram
@@ -119,10 +118,9 @@ def draft(
         return Scan(result.mask, scan.grid)
 
     options = [method, dark, scales, brain_mask, save_vesselness]
-    with threadpool_limits(1):  # the cases and the filter's blocks are what runs in parallel
-        return folder.fill(
-            cases, draft_case, inputs=regions.inputs, options=options, overwrite=overwrite, workers=at_once
-        )
+    return folder.fill(
+        cases, draft_case, inputs=regions.inputs, options=options, overwrite=overwrite, workers=at_once
+    )
 
 
 def _check_options(method: str, scales: Sequence[float] | None) -> None:

@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from vesselseg.classical.angiogram import TREE, Angiogram, Cores
+from vesselseg.classical.dilation import local_maximum
 from vesselseg.classical.frangi import FULL
 from vesselseg.classical.gaussian import smooth
 from vesselseg.classical.levels import measure_levels, otsu, probes_near, sample
-from vesselseg.classical.pieces import Pieces, local_maximum
 from vesselseg.classical.sheets import bone_mask, carve_tubes
+from vesselseg.geometry.pieces import Pieces
 
 _FLAT = FULL // 100  # vesselness that the plain filter's threshold leaves out of account
 _TISSUE_REACH, _BED_REACH = 24, 3  # how far from the vessels these are probed, so not in far air

@@ -3,8 +3,9 @@
 import numpy as np
 
 from vesselseg.classical.angiogram import TREE, Angiogram
+from vesselseg.classical.dilation import local_maximum
 from vesselseg.classical.gaussian import smooth
-from vesselseg.classical.pieces import SPECK, Pieces, local_maximum
+from vesselseg.geometry.pieces import SPECK, Pieces
 
 _ENHANCED_HU = 150
 _DENSE_HU = 600  # cortical bone, but also strongly enhanced blood

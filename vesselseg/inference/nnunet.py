@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from vesselseg.classical.pieces import Pieces
 from vesselseg.errors import InputError
+from vesselseg.geometry.pieces import Pieces
 from vesselseg.inference.model import Model, Prediction
 from vesselseg.inference.nnunet_checkpoint import Header, read_checkpoint
 from vesselseg.inference.nnunet_plans import read_configuration

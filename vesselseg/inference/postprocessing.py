@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from vesselseg.classical.pieces import Pieces
 from vesselseg.geometry.grid import Spacing
+from vesselseg.geometry.pieces import Pieces
 from vesselseg.planners.plan import Record
 
 if TYPE_CHECKING:

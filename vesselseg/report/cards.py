@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vesselseg.geometry.grid import Grid
-from vesselseg.io.labels import Labels, read_labels
+from vesselseg.io.classes import Labels
+from vesselseg.io.labels import read_labels
 from vesselseg.io.scans import read_grid, read_scan
 from vesselseg.report.figures import Figures, figures_of
 from vesselseg.report.packing import PackedPanel, pack_panels, pack_volume

@@ -9,7 +9,8 @@ import numpy as np
 from vesselseg.analysis.measures import measure_mask
 from vesselseg.analysis.metrics import Scores, score_pair
 from vesselseg.geometry.grid import Grid
-from vesselseg.io.labels import Labels, count_classes
+from vesselseg.io.classes import Labels
+from vesselseg.io.labels import count_classes
 from vesselseg.io.scans import Scan
 from vesselseg.report.scene import class_name, is_vessel
 

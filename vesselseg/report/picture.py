@@ -8,8 +8,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from vesselseg.errors import InputError
 from vesselseg.io.cases import refuse_overwriting
+from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike, atomic_path
-from vesselseg.io.labels import Labels, as_labels
+from vesselseg.io.labels import as_labels
 from vesselseg.io.scans import as_scan
 from vesselseg.report.projections import Panel, project, scale_bar
 from vesselseg.report.scene import Key, Window, check_window, make_scene

@@ -10,8 +10,8 @@ from vesselseg.analysis.evaluation import find_labels
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.errors import InputError, listed, unknown_name
 from vesselseg.io.cases import refuse_overwriting
+from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike, printable, write_text
-from vesselseg.io.labels import Labels
 from vesselseg.report.cards import Card, CardMaker
 from vesselseg.report.figures import Figures
 from vesselseg.report.page import holds_scan_data, render_page

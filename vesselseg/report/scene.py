@@ -11,7 +11,7 @@ from vesselseg.analysis.voxels import nonzero_points
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import ZYX, nearest_layout
-from vesselseg.io.labels import Labels
+from vesselseg.io.classes import Labels
 from vesselseg.io.modality import guess_modality
 
 Window = tuple[float, float]  # the values shown as black and as white
