@@ -35,6 +35,17 @@ class Intensities(Record):
     vessels: Distribution | None = None
     surroundings: Distribution | None = None  # within 16 voxels of a vessel
 
+    def unevenness(self) -> float:
+        """How much the vessels' brightness varies, as a share of their contrast."""
+        vessels, around = typical([self.vessels]), typical([self.surroundings])
+        contrast = max(vessels.median - around.p10, around.p90 - vessels.median)
+        return (vessels.p90 - vessels.p10) / contrast if contrast else 0.0
+
+    def variance_from_vessels(self, vessel_share: float) -> float:
+        """The share of the scan's variance that its vessels make."""
+        vessels, scan = typical([self.vessels]), self.scan
+        return vessel_share * ((vessels.mean - scan.mean) ** 2 + vessels.std**2) / (scan.std**2 or 1)
+
 
 class Source(Record):
     """Keys of a case's files. The stamp is quick to check; the content outlasts a copy."""

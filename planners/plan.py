@@ -6,10 +6,13 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 from vesselseg.io.classes import Labels
+from vesselseg.io.stamps import digest
 
 Edge = Annotated[int, Field(ge=1, le=1024)]
 Size = tuple[Edge, Edge, Edge]
 Ratio = Annotated[float, Field(ge=1, le=4)]
+Share = Annotated[float, Field(ge=0, le=1)]
+ContrastRange = Annotated[float, Field(ge=0, le=3)]
 Stride = tuple[Literal[1, 2], Literal[1, 2], Literal[1, 2]]
 Kernel = tuple[Literal[1, 3], Literal[1, 3], Literal[1, 3]]
 
@@ -21,9 +24,9 @@ class Record(BaseModel):
 
 
 class PerScan(Record):
-    """Scale each scan by its own intensities."""
+    """Scale each scan by its own intensities: by their mean and deviation, or by their range."""
 
-    method: Literal["per_scan"] = "per_scan"
+    method: Literal["per_scan", "per_scan_range"] = "per_scan"
 
 
 class Window(Record):
@@ -61,6 +64,14 @@ class NetworkPlan(Record):
     levels: Annotated[list[Level], Field(min_length=1, max_length=7)]
 
 
+class Augmentation(Record):
+    """How much training varies its patches. These are the defaults of the settings of the same names."""
+
+    warped_patches: Share = 0.3
+    scale_range: Ratio = 1.25
+    contrast_range: ContrastRange = 0.2
+
+
 class Task(Record):
     """What goes in and what comes out: the part of a plan that its models carry with them."""
 
@@ -83,8 +94,15 @@ class Plan(Task):
     patch_size: Size
     batch_size: Annotated[int, Field(ge=1, le=1024)]
     network: NetworkPlan
+    augmentation: Augmentation = Augmentation()
     reasons: dict[str, str] = {}
     checksum: str = ""  # of what the planner wrote, to tell an edited plan
+
+    def digest(self) -> str:
+        """Of the choices that the plan was given, so that a later field with a default does not change it."""
+        return digest(
+            self.model_dump(include=self.model_fields_set - {"reasons", "checksum"} | {"format_version"})
+        )
 
 
 class Workspace:

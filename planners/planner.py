@@ -8,7 +8,7 @@ import numpy as np
 from vesselseg.io.json_files import validate
 from vesselseg.io.modality import is_ct
 from vesselseg.planners.fingerprint import AIR_HU, Fingerprint, typical
-from vesselseg.planners.plan import NetworkPlan, PerScan, Plan, Window
+from vesselseg.planners.plan import Augmentation, NetworkPlan, PerScan, Plan, Window
 from vesselseg.planners.topology import plan_levels, plan_patch
 
 _TOLERANCE = 1.25
@@ -16,6 +16,7 @@ _FRAGILE_RADIUS = 1.5  # in voxels: thinner vessels break when they are resample
 _AMPLE_RADIUS = 4.0  # in voxels: a finer grid only costs time
 _LOCAL_PATCH, _CONTEXT_PATCH = 48**3, 64**3
 _VOXELS_PER_STEP = 3 * 48**3
+_EVEN, _UNEVEN = 0.15, 0.5  # see `Intensities.unevenness`
 
 
 def _triple(values: Iterable[float]) -> str:
@@ -54,6 +55,7 @@ class VesselPlanner:
             "batch_size": self.batch_size(patch),
             "mirror_axes": self.mirror_axes(),
             "network": network,
+            "augmentation": self.augmentation(context),
             "reasons": self.reasons,
         }
         return validate(Plan, choices, f"The plan of {type(self).__name__}")
@@ -81,7 +83,7 @@ class VesselPlanner:
     def tolerance(self) -> list[float]:
         self.reasons["tolerance"] = (
             f"An axis within a factor of {_TOLERANCE} of the spacing stays on its own grid, because"
-            " resampling breaks thin vessels. Training varies the scale by as much."
+            " resampling breaks thin vessels. Training varies the scale by at least as much."
         )
         return [_TOLERANCE] * 3
 
@@ -96,11 +98,22 @@ class VesselPlanner:
                     f"{name}: one window for all scans, {window.low:.0f} to {window.high:.0f} HU,"
                     " which holds the vessels and the tissue around them."
                 )
+            elif self._vessels_set_the_deviation(index):
+                chosen.append(PerScan(method="per_scan_range"))
+                reasons.append(
+                    f"{name}: by each scan's own range, as its deviation grows with its share of vessels."
+                )
             else:
                 chosen.append(PerScan())
-                reasons.append(f"{name}: by each scan's own intensities, which have no absolute scale.")
+                reasons.append(f"{name}: by each scan's own mean and deviation, as it has no absolute scale.")
         self.reasons["normalization"] = " ".join(reasons)
         return chosen
+
+    def _vessels_set_the_deviation(self, channel: int) -> bool:
+        shares = [
+            case.intensities[channel].variance_from_vessels(case.vessel_share or 0) for case in self.cases
+        ]
+        return bool(np.median(shares) > 0.5)
 
     def _window(self, channel: int) -> Window:
         vessels = typical([case.intensities[channel].vessels for case in self.cases])
@@ -133,6 +146,33 @@ class VesselPlanner:
             " with no blending."
         )
         return NetworkPlan(norm="batch", levels=plan_levels(spacing, shape, 4 if context else 3))
+
+    def augmentation(self, context: bool) -> Augmentation:
+        """Vessels that are uneven within a scan will also differ from scan to scan."""
+        by_case = [[channel.unevenness() for channel in case.intensities] for case in self.cases]
+        unevenness = np.median(by_case, axis=0).min()
+        mild = Augmentation(scale_range=_TOLERANCE)
+
+        def up_to(most: float, least: float) -> float:
+            return round(float(np.interp(unevenness, [_EVEN, _UNEVEN], [least, most])), 2)
+
+        # Size helps to tell vessels apart where context is needed, and Hounsfield units are absolute.
+        is_absolute = any(map(is_ct, self.fingerprint.channels))
+        chosen = Augmentation(
+            warped_patches=up_to(0.6, mild.warped_patches),
+            scale_range=up_to(1.5 if context else 2, mild.scale_range),
+            contrast_range=mild.contrast_range if is_absolute else up_to(0.5, mild.contrast_range),
+        )
+        self.reasons["augmentation"] = (
+            f"The vessels' brightness varies by {unevenness:.0%} of their contrast: "
+            + (
+                "so little that it marks their edges, which strong changes would blur."
+                if chosen == mild
+                else f"other scans will differ too, so sizes are varied by up to {chosen.scale_range:g}×,"
+                f" and contrast by up to {np.exp(chosen.contrast_range):.2g}×."
+            )
+        )
+        return chosen
 
     def batch_size(self, patch: list[int]) -> int:
         size = int(np.clip(round(_VOXELS_PER_STEP / prod(patch)), 2, 16))

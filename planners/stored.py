@@ -10,17 +10,12 @@ from vesselseg.io.dataset import Dataset
 from vesselseg.io.files import write_json
 from vesselseg.io.json_files import read_json
 from vesselseg.io.splits import Splits, make_splits, read_splits, split_faults
-from vesselseg.io.stamps import digest
 from vesselseg.planners.plan import Plan, Preprocessing, Window, Workspace
 
 logger = logging.getLogger(__name__)
 
 _DRIFT = 0.1
 _KEPT_REASONS = {"spacing_mm", "tolerance", "normalization"}
-
-
-def _checksum(plan: Plan) -> str:
-    return digest(plan.model_dump(exclude={"checksum", "reasons"}))
 
 
 def _is_near(old: Preprocessing, new: Preprocessing) -> bool:
@@ -45,7 +40,7 @@ def settle_plan(workspace: Workspace, fresh: Plan, *, replan: bool) -> Plan:
     """The plan to use, which is then also the stored one. An edited plan wins over `fresh`."""
     if workspace.plan.exists() and not replan:
         old = read_json(workspace.plan, Plan)
-        if old.checksum != _checksum(old):
+        if old.checksum != old.digest():
             if (old.channels, old.labels) != (fresh.channels, fresh.labels):
                 raise InputError(
                     f"{workspace.plan} was edited, and its channels or labels are not the dataset's."
@@ -56,7 +51,7 @@ def settle_plan(workspace: Workspace, fresh: Plan, *, replan: bool) -> Plan:
         if _is_near(old.preprocessing, fresh.preprocessing):  # one more case must not outdate the whole cache
             reasons = fresh.reasons | {key: old.reasons[key] for key in _KEPT_REASONS & old.reasons.keys()}
             fresh = fresh.model_copy(update={"preprocessing": old.preprocessing, "reasons": reasons})
-    plan = fresh.model_copy(update={"checksum": _checksum(fresh)})
+    plan = fresh.model_copy(update={"checksum": fresh.digest()})
     write_json(workspace.plan, plan.model_dump())
     return plan
 

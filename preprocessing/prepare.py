@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 _WRONG_ON_ALL_AXES, _WRONG_ON_ONE_AXIS = 8, 9.5
 _MOST_VOXELS = 2**32
 _FARTHEST_STDS = 50
+_RANGE_PERCENTILES, _RANGE = (1, 99.9), (-0.8, 4.2)  # where a standardised angiogram has them
 _LEAST_CT_RANGE = 50
 
 
@@ -77,6 +78,10 @@ def _window_of(scan: Scan, normalization: PerScan | Window, name: str) -> Window
     low, high = np.percentile(sample, [0.01, 99.99])  # a few stray values must not set the scale
     usual = sample.clip(low, high) if high > low else sample
     mean, std = float(usual.mean()), float(usual.std()) or 1.0
+    if normalization.method == "per_scan_range":
+        dark, bright = np.percentile(usual, _RANGE_PERCENTILES).tolist()
+        std = (bright - dark) / (_RANGE[1] - _RANGE[0]) or std
+        mean = dark - _RANGE[0] * std
     return Window(low=low, high=mean + _FARTHEST_STDS * std, mean=mean, std=std)
 
 

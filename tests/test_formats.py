@@ -32,7 +32,9 @@ def test_a_plan_of_version_1_opens_whole():
         "reasons": {"depth": "Why."},
         "checksum": "0123456789abcdef",
     }
-    assert validate(Plan, stored, "plans.json").model_dump(mode="json") == stored
+    plan = validate(Plan, stored, "plans.json")
+    assert plan.model_dump(mode="json", exclude_unset=True) == stored
+    assert plan.digest() == "5b3bcad56cedb155"  # which its runs hold
 
 
 def test_a_model_of_version_1_gives_its_mask(tmp_path):

@@ -71,3 +71,26 @@ def test_a_patch_fits_its_network_its_budget_and_its_scans(spacing, shape, depth
     assert not (patch % np.prod([level.stride for level in levels], axis=0)).any()
     assert patch.prod() <= 64**3
     assert (patch <= shape).all()
+
+
+def with_vessels_of(case, **figures):
+    (channel,) = case.intensities
+    changed = channel.model_copy(update={"vessels": channel.vessels.model_copy(update=figures)})
+    return case.model_copy(update={"intensities": [changed]})
+
+
+@pytest.mark.parametrize(("tissue", "vessel"), [(40, 340), (340, 40)])
+def test_augmentation_grows_with_how_uneven_bright_or_dark_vessels_are(tissue, vessel):
+    even = tube_case((0.5,) * 3, 1.5, tissue=tissue, vessel=vessel)
+    halfway, uneven = (with_vessels_of(even, p10=vessel - by, p90=vessel + by) for by in (48.75, 150))
+    chosen = [list(dict(plan_of(case).augmentation).values()) for case in (even, halfway, uneven)]
+    np.testing.assert_allclose(chosen, [[0.3, 1.25, 0.2], [0.45, 1.625, 0.35], [0.6, 2, 0.5]], atol=0.006)
+    assert list(dict(plan_of(uneven, channel="CT").augmentation).values()) == [0.6, 1.5, 0.2]
+
+
+def test_scans_whose_variance_is_mostly_vessels_are_scaled_by_their_range():
+    plain = tube_case((0.5,) * 3, 1.5)
+    textured = tube_case((0.5,) * 3, 1.5, tissue=np.random.default_rng(0).normal(100, 60, (48,) * 3))
+    assert plain.intensities[0].variance_from_vessels(plain.vessel_share) == pytest.approx(1, abs=0.15)
+    methods = [plan_of(case).preprocessing.normalization[0].method for case in (plain, textured)]
+    assert methods == ["per_scan_range", "per_scan"]

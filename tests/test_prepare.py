@@ -64,3 +64,12 @@ def test_nan_is_left_out_of_the_scale_and_filled_as_background():
 def test_ct_that_is_not_in_hounsfield_units_gets_a_warning(caplog, low, high, warned):
     prepared(np.linspace(low, high, 729).reshape(9, 9, 9), np.eye(4))
     assert (f"case has values from {low} to {high}" in caplog.text) == warned
+
+
+def test_scaling_by_range_ignores_the_unit_and_how_much_of_a_scan_is_vessel():
+    sparse, crowded = np.full((2, 20, 20, 20), 10.0)
+    sparse[:1], crowded[:8] = 110, 110
+    for scan in (sparse, 7 * crowded - 50):
+        volume = prepared(scan, np.eye(4), PerScan(method="per_scan_range")).volume
+        np.testing.assert_allclose(np.unique(volume), [-0.8, 4.2], atol=0.005)
+    assert np.isfinite(prepared(np.ones((9, 9, 9)), np.eye(4), PerScan(method="per_scan_range")).volume).all()

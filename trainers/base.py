@@ -40,7 +40,11 @@ class Trainer(nn.Module):
     def defaults(cls, plan: Plan, device: torch.device, chosen: Mapping[str, Any]) -> dict[str, Any]:
         """Settings that depend on the plan, the device, or on what the user has `chosen`."""
         factor = _GPU_BATCH_FACTOR if device.type == "cuda" else 1
-        return {"patch_size": plan.patch_size, "batch_size": plan.batch_size * factor}
+        return {
+            "patch_size": plan.patch_size,
+            "batch_size": plan.batch_size * factor,
+            **dict(plan.augmentation),
+        }
 
     @classmethod
     def budget(cls, plan: Plan, labelled_cases: int, device: torch.device) -> int:
@@ -54,7 +58,11 @@ class Trainer(nn.Module):
 
     def transforms(self) -> list[AbstractTransform]:
         """Applied to each batch after cropping and warping. batchgenerators' own transforms work too."""
-        return [*self.mirroring(), *intensity_transforms(self.settings.intensity_augmentation)]
+        settings = self.settings
+        return [
+            *self.mirroring(),
+            *intensity_transforms(settings.intensity_augmentation, settings.contrast_range),
+        ]
 
     def mirroring(self) -> list[AbstractTransform]:
         axes = self.plan.mirror_axes if self.settings.mirror else []

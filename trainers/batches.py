@@ -33,7 +33,7 @@ def batches(
         batch = augment(labelled.assemble(next(crops)), transforms, random)
         if trainer.uses_unlabelled:
             clean = augment(unlabelled.assemble(next(unlabelled_crops)), trainer.mirroring(), random)["data"]
-            perturbations = intensity_transforms(settings.student_augmentation)
+            perturbations = intensity_transforms(settings.student_augmentation, settings.contrast_range)
             perturbed = augment({"data": clean.clone()}, perturbations, random)["data"]
             pasted = _boxes(random, batch["seg"], settings.pasted)
             batch |= {

@@ -77,7 +77,7 @@ class FoldJob:
         ]
         return self.settings.model_dump(mode="json", exclude={"compile"}) | {
             "trainer": self.trainer_type.__name__,
-            "plan": digest(self.data.plan.model_dump(exclude={"reasons", "checksum"})),
+            "plan": self.data.plan.digest(),
             "cases": digest([(name, cases[name].source.content) for name in used]),
             "init": self.init and content_digest(self.init),
         }

@@ -60,7 +60,7 @@ class PatchLoader(DataLoader):
         if warped < self.batch_size:
             groups.append(self._crops(random, self.batch_size - warped, patch, None))
         if warped:
-            warps = draw_warps(random, warped, self.plan, settings.patch_size, settings.elastic_mm)
+            warps = draw_warps(random, warped, self.plan, settings)
             groups.append(self._crops(random, warped, warps.source_size(settings.patch_size), warps))
         return groups
 

@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vesselseg.planners.plan import Plan
+from vesselseg.planners.plan import Plan, Share
 from vesselseg.trainers.semi_supervised import SemiSupervisedSettings, SemiSupervisedTrainer
-from vesselseg.trainers.settings import Share
 
 
 class MeanTeacherSettings(SemiSupervisedSettings):

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from vesselseg.inference.postprocessing import Probability
 from vesselseg.networks.base import log_normalizer
-from vesselseg.planners.plan import Plan
+from vesselseg.planners.plan import Plan, Share
 from vesselseg.preprocessing.targets import IGNORED
 from vesselseg.trainers.losses import Comparison
-from vesselseg.trainers.settings import Share
 from vesselseg.trainers.unet import UNetSettings, UNetTrainer
 
 _PAPER = {

@@ -4,14 +4,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from vesselseg.planners.plan import Record, Size
+from vesselseg.planners.plan import Augmentation, ContrastRange, Ratio, Record, Share, Size
 
-Share = Annotated[float, Field(ge=0, le=1)]
 Schedule = Literal["trapezoid", "polynomial", "restarts"]
+
+_MILD = Augmentation()
 
 
 class Settings(Record):
-    """What every trainer has. Fields without a default come from the plan: see `Trainer.defaults`."""
+    """What every trainer has. The plan supplies or overrides some defaults: see `Trainer.defaults`."""
 
     steps: PositiveInt | None = None
     minutes: PositiveFloat | None = None
@@ -32,7 +33,9 @@ class Settings(Record):
 
     vessel_patches: Share = 0.6  # near a centreline
     edge_patches: Share = 0.2  # near anything that stands out; the rest lie anywhere
-    warped_patches: Share = 0.3
+    warped_patches: Share = _MILD.warped_patches
+    scale_range: Ratio = _MILD.scale_range
+    contrast_range: ContrastRange = _MILD.contrast_range
     elastic_mm: NonNegativeFloat = 0.0
     intensity_augmentation: NonNegativeFloat = 1.0
     mirror: bool = True

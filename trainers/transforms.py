@@ -87,11 +87,11 @@ class Blur(DeviceTransform):
                 lines[1:-1].lerp_((lines[:-2] + lines[2:]) / 2, random.uniform(0, self.largest_share))
 
 
-def intensity_transforms(strength: float) -> list[DeviceTransform]:
+def intensity_transforms(strength: float, contrast_range: float) -> list[DeviceTransform]:
     """Each grows more likely and larger with `strength`. 0 changes nothing."""
     return [
         Gamma(0.3 * strength, 0.3 * strength),
-        Contrast(0.2 * strength, 0.5 * strength),
+        Contrast(contrast_range * strength, min(2.5 * contrast_range * strength, 0.8)),
         Blur(0.4 * strength, 0.1 * strength),
         Noise(0.25 * strength, 0.15 * strength),
     ]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from vesselseg.planners.plan import Plan
 from vesselseg.preprocessing.targets import CLASS_BITS, IGNORED
+from vesselseg.trainers.settings import Settings
 
 _TILT = 0.2  # the spread of the angle about each axis, in radians
 _CONTROL_POINTS = 3  # per axis of a patch, which is about as dense as seven across a head
@@ -32,10 +33,8 @@ class Warps:
         return patch + 2 * np.ceil(half - (np.array(patch) - 1) / 2 - 1e-6).clip(0).astype(int)
 
 
-def draw_warps(
-    random: np.random.Generator, count: int, plan: Plan, patch: Sequence[int], elastic_mm: float
-) -> Warps:
-    spacing = np.array(plan.preprocessing.spacing_mm)
+def draw_warps(random: np.random.Generator, count: int, plan: Plan, settings: Settings) -> Warps:
+    spacing, patch = np.array(plan.preprocessing.spacing_mm), settings.patch_size
     extent = spacing * patch
     angles = random.normal(0, _TILT, (count, 3))
     free = np.ones(3)
@@ -47,10 +46,10 @@ def draw_warps(
     rotations = Rotation.from_rotvec(angles).as_matrix() * spacing / spacing[:, None]
     # Mostly all axes alike, as calibre varies; partly each on its own, as spacings do.
     stretch = 0.7 * random.uniform(-1, 1, (count, 1)) + 0.3 * random.uniform(-1, 1, (count, 3))
-    scales = np.power(plan.preprocessing.tolerance, stretch * free)
+    scales = np.power(np.maximum(plan.preprocessing.tolerance, settings.scale_range), stretch * free)
     bends = None
-    if elastic_mm:
-        largest = np.minimum(elastic_mm / spacing, np.array(patch) / 10) * free  # more would fold the patch
+    if settings.elastic_mm:
+        largest = np.minimum(settings.elastic_mm / spacing, np.array(patch) / 10) * free  # more would fold it
         bends = random.uniform(-1, 1, (count, 3, *[_CONTROL_POINTS] * 3)) * largest.reshape(3, 1, 1, 1)
     return Warps(rotations * scales[:, None, :], bends)
 
