@@ -93,6 +93,13 @@ def _normalized(slab: np.ndarray, window: Window) -> np.ndarray:
     return values
 
 
+def _looked_up(integers: np.ndarray, window: Window) -> Iterator[np.ndarray]:
+    """Normalised slabs by a table of all values, since NumPy is slow at rounding to float16."""
+    values = np.arange(2 ** (8 * integers.itemsize), dtype=f"u{integers.itemsize}")
+    table = _normalized(values.view(integers.dtype), window).astype(np.float16)
+    return (table.take(slab, mode="wrap") for slab in slabs_of(integers.view(values.dtype), 2**17))
+
+
 def prepare(channels: Sequence[Scan], name: str, settings: Preprocessing) -> Prepared:
     """Reorient, normalise and, where the spacing is out of tolerance, resample. The volume is float16."""
     grid = channels[0].grid
@@ -105,9 +112,11 @@ def prepare(channels: Sequence[Scan], name: str, settings: Preprocessing) -> Pre
     for target, channel, normalization in zip(volume, channels, settings.normalization, strict=True):
         source = layout.apply(channel.voxels)
         window = _window_of(channel, normalization, name)
-        fill_from_slabs(
-            target, resample_slabs((_normalized(slab, window) for slab in slabs_of(source)), forth)
-        )
+        if new_shape == shape and source.dtype.kind in "iu" and source.itemsize <= 2:
+            slabs = _looked_up(source, window)
+        else:
+            slabs = resample_slabs((_normalized(slab, window) for slab in slabs_of(source)), forth)
+        fill_from_slabs(target, slabs)
     return Prepared(
         name, grid, volume, layout, shape, spacing, [linear_weights(new, old) for old, new in sizes]
     )

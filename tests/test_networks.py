@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from vesselseg.networks import vnet
 from vesselseg.networks.base import class_probabilities
 from vesselseg.networks.discriminator import Discriminator
 from vesselseg.networks.hessnet import HessNet, hessian
@@ -23,10 +24,10 @@ def test_sizes_are_the_published_ones():
     assert count(HessNet(1, 1)) == 6630
     assert count(MultiView(torch.nn.Identity(), 1, (96, 96, 96), (1, 1, 1))) == 7240
     assert count(Discriminator(1, 1, 64, 2)) == 2_756_097
-    vnet = VNet(1, 1, paper_levels([16, 32, 64, 128, 256]), "instance", [1, 2, 3, 3, 3], [1, 2, 3, 3])
+    paper = VNet(1, 1, paper_levels([16, 32, 64, 128, 256]), "instance", [1, 2, 3, 3, 3], [1, 2, 3, 3])
     # Two things in the published network change nothing: a bias before a norm, and the background's logit.
-    biases = sum(layer.out_channels for layer in vnet.modules() if hasattr(layer, "out_channels")) - 1
-    assert count(vnet) + biases + 17 == 9_443_266
+    biases = sum(layer.out_channels for layer in paper.modules() if hasattr(layer, "out_channels")) - 1
+    assert count(paper) + biases + 17 == 9_443_266
 
 
 def test_the_paper_sized_unetr_has_the_weight_matrices_of_monais():
@@ -70,6 +71,24 @@ def test_folding_batch_norm_changes_nothing():
     folded.fold()
     assert count(folded) < count(network)
     torch.testing.assert_close(folded(scans), network(scans), atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("strides", [(2, 2, 2), (1, 1, 2), (1, 2, 1), (2, 1)])
+@pytest.mark.parametrize("convolutions", [1, 2])
+def test_a_top_level_in_slabs_gives_the_plain_output(monkeypatch, strides, convolutions):
+    torch.manual_seed(0)
+    levels = [{"stride": [stride, 2, 1], "kernel": [3, 3, 3], "width": 6} for stride in strides]
+    counts = [convolutions] * len(levels)
+    network, scans = VNet(2, 3, levels, "batch", counts, counts[1:]).eval(), torch.randn(2, 2, 136, 8, 5)
+    for weight in network.parameters():
+        if weight.ndim == 5:  # or far voxels would be too faint for a short halo to show
+            torch.nn.init.kaiming_normal_(weight)
+    plain, slabs = network(scans), []
+    network.head.register_forward_hook(lambda *_: slabs.append(1))
+    monkeypatch.setattr(vnet, "_SLAB_VOXELS", 1)
+    with torch.no_grad():
+        torch.testing.assert_close(network(scans), plain, atol=1e-4, rtol=1e-4)
+    assert len(slabs) >= 4
 
 
 @pytest.mark.parametrize("size", [(1, 3, 5), (2, 3, 5), (5, 2, 2)])

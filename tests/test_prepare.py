@@ -73,3 +73,12 @@ def test_scaling_by_range_ignores_the_unit_and_how_much_of_a_scan_is_vessel():
         volume = prepared(scan, np.eye(4), PerScan(method="per_scan_range")).volume
         np.testing.assert_allclose(np.unique(volume), [-0.8, 4.2], atol=0.005)
     assert np.isfinite(prepared(np.ones((9, 9, 9)), np.eye(4), PerScan(method="per_scan_range")).volume).all()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", ">i2"])
+def test_small_integers_are_normalised_as_floats_are(dtype):
+    limits = np.iinfo(np.dtype(dtype))
+    voxels = np.random.default_rng(0).integers(limits.min, limits.max + 1, (9, 10, 11))
+    voxels.flat[:2] = limits.min, limits.max
+    integers, floats = (prepared(voxels.astype(kind), np.eye(4), PerScan()).volume for kind in (dtype, "f4"))
+    np.testing.assert_allclose(integers, floats, atol=0.002)

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 VESSEL_PRIOR_LOGIT = -3.0  # vessels are rare; starting there saves the first hundred steps
+_ONE_DNN = torch.backends.mkldnn.is_available()
 
 
 class LevelSpec(TypedDict):
@@ -28,7 +29,9 @@ def pack(volumes: Tensor, block: Sequence[int]) -> Tensor:
     """Move each block of voxels into the channels: (N, C, Z, Y, X) -> (N, block × C, Z/a, Y/b, X/c)."""
     (batch, channels, depth, height, width), (a, b, c) = volumes.shape, block
     blocks = volumes.reshape(batch, channels, depth // a, a, height // b, b, width // c, c)
-    return blocks.permute(0, 2, 4, 6, 3, 5, 7, 1).flatten(4).contiguous().permute(0, 4, 1, 2, 3)
+    # In two copies, each along whole rows: one copy would move two values at a time, and be far slower.
+    planar = blocks.permute(0, 3, 5, 7, 1, 2, 4, 6).flatten(1, 4)
+    return planar.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
 def unpack(packed: Tensor, block: Sequence[int]) -> Tensor:
@@ -38,13 +41,24 @@ def unpack(packed: Tensor, block: Sequence[int]) -> Tensor:
     return blocks.permute(0, 7, 1, 4, 2, 5, 3, 6).reshape(batch, -1, depth * a, height * b, width * c)
 
 
+def is_predicting(module: nn.Module) -> bool:
+    """Whether it runs just for its output, and is not being trained, compiled or exported."""
+    return not (module.training or torch.is_grad_enabled() or torch.compiler.is_compiling())
+
+
 class _Convolution(nn.Conv3d):
-    """oneDNN's bfloat16 weight gradient is wrong where it pads an input that is smaller than the kernel."""
+    """Steers round two faults of the CPU's convolutions on small inputs."""
 
     def forward(self, features: Tensor) -> Tensor:
         if self.training and any(map(lt, features.shape[2:], self.kernel_size)):
+            # oneDNN's bfloat16 weight gradient is wrong where it pads an input smaller than the kernel.
             margins = [size // 2 for size in reversed(self.kernel_size) for _ in range(2)]
             return nn.functional.conv3d(nn.functional.pad(features, margins), self.weight, self.bias)
+        is_float32 = features.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        if _ONE_DNN and features.is_cpu and is_float32 and is_predicting(self):
+            # For one small volume, torch would choose a method that takes five times as long.
+            margins = [size // 2 for size in self.kernel_size]
+            return torch.mkldnn_convolution(features, self.weight, self.bias, margins, [1] * 3, [1] * 3, 1)
         return super().forward(features)
 
 
@@ -98,9 +112,11 @@ class Head(nn.Module):
         gains.fill_(0.5 / channels)
 
     def forward(self, features: Tensor, packed_scans: Tensor) -> Tensor:
+        # As a matrix product: CPUs are slow at 1×1×1 convolutions in float32.
+        mixed = F.linear(features.movedim(1, -1), self.linear.weight.flatten(1), self.linear.bias)
         if self.voxels == 1:
-            return self.linear(features)
-        offsets, gains = self.linear(features).movedim(1, -1).split(self.sizes, dim=-1)
+            return mixed.movedim(-1, 1)
+        offsets, gains = mixed.split(self.sizes, dim=-1)
         gained = (gains * packed_scans.movedim(1, -1)).unflatten(-1, (self.voxels, -1))
         if gained.shape[-1] > 1:
             gained = gained.sum(-1, keepdim=True)

@@ -1,10 +1,11 @@
 """A V-Net: strided convolutions down, transposed ones up, and skips that are added."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from math import prod
+from math import ceil, prod
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
@@ -14,11 +15,14 @@ from vesselseg.networks.layers import (
     LevelSpec,
     convolution,
     downward,
+    is_predicting,
     normalization,
     pack,
     total_stride,
     upward,
 )
+
+_SLABS, _SLAB_VOXELS = 5, 2**22  # at most so many slabs, of at least so many voxels
 
 
 class _Unit(nn.Sequential):
@@ -64,25 +68,59 @@ class VNet(Network):
         self.head = Head(top["width"], channels, classes, self.block)
 
         self.multiple = total_stride(levels)
-        self.values_per_voxel = 3.5 * top["width"] / prod(self.block) + 2 * classes
+        top_values = 3.5 * top["width"] / prod(self.block)
+        self.values_per_voxel = top_values + 2 * classes
+        self._top_reach = None  # in planes of the second level, where the top level can run in slabs
         if norm == "batch":
             steps = np.cumprod([level["stride"] for level in levels], axis=0)
             radii = np.array([level["kernel"] for level in levels]) // 2
-            counts = np.add(encoder, [*decoder, 0])
+            reaches = np.add(encoder, [*decoder, 0])[:, None] * steps * radii
             # Counted from a tile edge on the coarsest grid, where strided layers lose nothing.
-            self.reach = tuple((counts @ (steps * radii)).tolist())
+            self.reach = tuple(reaches.sum(axis=0).tolist())
+            if len(levels) > 1:
+                self._top_reach = ceil(reaches[0, 0] / steps[1, 0])
+                lower_values = 3.5 * levels[1]["width"] / steps[1].prod()
+                self.values_per_voxel = max(top_values / _SLABS, lower_values) + 2 * (channels + classes)
 
     def forward(self, scans: Tensor) -> Tensor:
         packed = pack(scans, self.block)
-        skips = [self.encoder[0](packed)]
-        for stage in self.encoder[1:]:
-            skips.append(stage(skips[-1]))
-        features = skips.pop()
-        for up, stage in zip(reversed(self.ups), reversed(self.decoder), strict=True):
-            features = up(features)
-            features = features + skips.pop() if features.requires_grad else features.add_(skips.pop())
-            features = stage(features)
-        return self.head(features, packed)
+        if self._top_reach is not None and is_predicting(self) and packed.numel() > _SLAB_VOXELS:
+            return self._in_slabs(packed, self._top_reach)
+        return self.head(self._through(0, self.encoder[0][0](packed)), packed)
+
+    def _through(self, level: int, features: Tensor) -> Tensor:
+        """From the output of a level's first layer, that of its last."""
+        features = self.encoder[level][1:](features)
+        if level == len(self.decoder):
+            return features
+        return self._merged(level, features, self._through(level + 1, self.encoder[level + 1][0](features)))
+
+    def _merged(self, level: int, skip: Tensor, below: Tensor) -> Tensor:
+        features = self.ups[level](below)
+        return self.decoder[level](features + skip if features.requires_grad else features.add_(skip))
+
+    def _in_slabs(self, packed: Tensor, reach: int) -> Tensor:
+        """The same function, with the top level's maps made a few planes at a time, and made twice.
+
+        They take most of the memory and have a short reach. So tiles can be large, with little halo.
+        """
+        stride = self.encoder[1][0][0].stride[0]
+        planes = packed.shape[2] // stride  # of the second level, as all planes here
+        count = max(ceil(planes / _SLABS), _SLAB_VOXELS * planes // packed.numel(), 4 * reach)
+
+        def by_slab(job: Callable[[Tensor, slice], Tensor], scale: int) -> Tensor:
+            parts = []
+            for start in range(0, planes, count):
+                read = slice(max(start - reach, 0), start + count + reach)
+                made = job(packed[:, :, read.start * stride : read.stop * stride], read)
+                parts.append(made[:, :, (start - read.start) * scale :][:, :, : count * scale])
+            return torch.cat(parts, dim=2)
+
+        def up(slab: Tensor, read: slice) -> Tensor:
+            return self.head(self._merged(0, self.encoder[0](slab), below[:, :, read]), slab)
+
+        below = self._through(1, by_slab(lambda slab, _: self.encoder[1][0](self.encoder[0](slab)), 1))
+        return by_slab(up, stride * self.block[0])
 
     def fold(self) -> None:
         for unit in [module for module in self.modules() if isinstance(module, _Unit)]:
