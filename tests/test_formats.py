@@ -9,6 +9,9 @@ from safetensors.torch import save_file
 import vesselseg
 from vesselseg.io.json_files import validate
 from vesselseg.planners.plan import Plan
+from vesselseg.trainers.checkpoint import read_checkpoint
+from vesselseg.trainers.loop import Loop
+from vesselseg.trainers.unet import UNetSettings, UNetTrainer
 
 LEVEL = {"stride": [1, 1, 2], "kernel": [1, 1, 1], "width": 2}
 TASK_1 = {
@@ -23,17 +26,17 @@ TASK_1 = {
     "mirror_axes": [0, 1, 2],
     "patch_size": [8, 8, 8],
 }
+PLAN_1 = TASK_1 | {
+    "batch_size": 2,
+    "network": {"norm": "batch", "levels": [LEVEL]},
+    "reasons": {"depth": "Why."},
+    "checksum": "0123456789abcdef",
+}
 
 
 def test_a_plan_of_version_1_opens_whole():
-    stored = TASK_1 | {
-        "batch_size": 2,
-        "network": {"norm": "batch", "levels": [LEVEL]},
-        "reasons": {"depth": "Why."},
-        "checksum": "0123456789abcdef",
-    }
-    plan = validate(Plan, stored, "plans.json")
-    assert plan.model_dump(mode="json", exclude_unset=True) == stored
+    plan = validate(Plan, PLAN_1, "plans.json")
+    assert plan.model_dump(mode="json", exclude_unset=True) == PLAN_1
     assert plan.digest() == "5b3bcad56cedb155"  # which its runs hold
 
 
@@ -69,3 +72,39 @@ def test_a_model_of_version_1_gives_its_mask(tmp_path):
     scan[2:7, 3, 3] = scan[0, 0, 0] = 270
     mask = vesselseg.load_model(tmp_path).predict(scan, np.eye(4)).mask
     assert np.argwhere(mask == 5).tolist() == [[x, 3, 3] for x in range(2, 7)]
+
+
+def test_a_checkpoint_of_version_1_resumes(tmp_path):
+    shapes = {"0.weight": (2, 2, 1, 1, 1), "1.weight": (2,), "1.bias": (2,)}
+    shapes = {f"encoder.0.{unit}.{name}": shape for unit in (0, 1) for name, shape in shapes.items()}
+    shapes |= {"head.linear.weight": (4, 2, 1, 1, 1), "head.linear.bias": (4,)}
+    weights = {name: torch.full(shape, float(index)) for index, (name, shape) in enumerate(shapes.items())}
+    moments = {
+        index: {"step": torch.tensor(7.0), "exp_avg": -weight, "exp_avg_sq": weight**2}
+        for index, weight in enumerate(weights.values())
+    }
+    group = {"lr": 0.004, "betas": (0.9, 0.999), "eps": 1e-8, "weight_decay": 0.01, "params": list(moments)}
+    norms = {
+        "running_mean": torch.ones(2),
+        "running_var": torch.ones(2),
+        "num_batches_tracked": torch.tensor(7),
+    }
+    buffers = {f"encoder.0.{unit}.1.{name}": value for unit in (0, 1) for name, value in norms.items()}
+    stored = {
+        "format_version": 1,
+        "identity": {"seed": 0},
+        "trainer": {f"network.{name}": value for name, value in (weights | buffers).items()},
+        "optimizers": [{"state": moments, "param_groups": [group]}],
+        "scaler": {},
+        "step": 7,
+        "seconds": 1.5,
+        "log": [{"step": 7, "seconds": 1.5, "rate": 0.004, "loss": 0.9, "dice": 0.4}],
+    }
+    torch.save(stored, tmp_path / "checkpoint.pt")
+    trainer = UNetTrainer(Plan(**PLAN_1), UNetSettings(patch_size=(8, 8, 8), batch_size=2, steps=14))
+    loop = Loop(trainer, torch.device("cpu"), tmp_path, {})
+    loop.resume(read_checkpoint(tmp_path))
+    assert (loop.spent, loop.history.rows) == (0.5, stored["log"])
+    for name, weight in trainer.network.named_parameters():
+        assert weight.equal(weights[name])
+        assert loop.optimizers[0].state[weight]["exp_avg"].equal(-weight)
