@@ -9,21 +9,17 @@ from pathlib import Path
 from vesselseg import cluster
 from vesselseg.batch import run_cases
 from vesselseg.errors import InputError
-from vesselseg.io.dataset import Case, Dataset, load_dataset
-from vesselseg.io.files import PathLike, write_json
+from vesselseg.io.dataset import Dataset, load_dataset
+from vesselseg.io.files import PathLike
 from vesselseg.io.json_files import read_json
-from vesselseg.io.labels import read_labels
-from vesselseg.io.modality import is_ct
-from vesselseg.io.scans import Scan, read_channels
 from vesselseg.io.splits import Splits
-from vesselseg.io.stamps import content_digest, digest, file_stamp
-from vesselseg.planners.fingerprint import CaseFingerprint, Fingerprint, Source, fingerprint_case
+from vesselseg.planners.fingerprint import Fingerprint
 from vesselseg.planners.plan import Plan, Workspace
 from vesselseg.planners.stored import checked_splits, settle_plan, settle_splits
 from vesselseg.plugins import PLANNERS
 from vesselseg.preprocessing.cache import EntryInfo, current_info, entry_key, write_entry
-from vesselseg.preprocessing.prepare import check_scale, target_shape
-from vesselseg.preprocessing.targets import MOST_CLASSES
+from vesselseg.preprocessing.prepare import target_shape
+from vesselseg.preprocessing.survey import fingerprint_dataset, read_case, refuse_faults
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +51,7 @@ def plan_and_preprocess(
     raw = load_dataset(dataset, modality=modality)
     workspace = Workspace(Path(workdir), raw.name)
     labelled = [name for name, case in raw.cases.items() if case.label]
-    fingerprint = _fingerprint(raw, workspace, workers)
+    fingerprint = fingerprint_dataset(raw, workspace, workers)
     fresh = planner_class(fingerprint).plan()
     if cluster.rank() == 0:
         settle_plan(workspace, fresh, replan=replan)
@@ -65,81 +61,6 @@ def plan_and_preprocess(
     _report(plan, _fill_cache(raw, fingerprint, plan, workspace, workers))
     unlabelled = [name for name, case in raw.cases.items() if not case.label]
     return Planned(plan, workspace.folder, splits, labelled, unlabelled)
-
-
-def case_source(dataset: Dataset, name: str, known: CaseFingerprint | None) -> Source:
-    """Changes with a case's files, and with how the dataset says to read them."""
-    case = dataset.cases[name]
-    files = [*case.images, case.label] if case.label else case.images
-    reading = dataset.labels.names, dataset.channels
-    stamp = digest(file_stamp(files), reading)
-    if known and known.source.stamp == stamp:
-        return known.source
-    return Source(stamp=stamp, content=digest(content_digest(*files), reading))
-
-
-def _read(case: Case, dataset: Dataset) -> tuple[list[Scan], Scan | None]:
-    try:
-        channels = read_channels(case.images)
-    except InputError as error:
-        try:  # so that a faulty label does not wait for the next run
-            if case.label:
-                read_labels(case.label, labels=dataset.labels)
-        except InputError as second:
-            raise InputError(f"{error}\n    {second}") from None
-        raise
-    if case.label is None:
-        return channels, None
-    return channels, read_labels(case.label, labels=dataset.labels, onto=channels[0].grid)
-
-
-def _refuse(dataset: Dataset, faults: list[str]) -> None:
-    if faults:
-        count = "a fault" if len(faults) == 1 else f"{len(faults)} faults"
-        raise InputError("\n  ".join([f"{dataset.folder} has {count}:", *faults]))
-
-
-def _fingerprint(dataset: Dataset, workspace: Workspace, workers: int | None) -> Fingerprint:
-    known = read_json(workspace.fingerprint, Fingerprint).cases if workspace.fingerprint.exists() else {}
-    ct = [is_ct(name) for name in dataset.channels]
-
-    def measure(name: str) -> CaseFingerprint:
-        source = case_source(dataset, name, known.get(name))
-        if name in known and known[name].source.content == source.content:
-            return known[name].model_copy(update={"source": source})
-        return fingerprint_case(
-            *_read(dataset.cases[name], dataset), ignore=dataset.labels.ignore, ct=ct, source=source
-        )
-
-    outcome = cluster.gather_outcomes(
-        run_cases(measure, cluster.share(dataset.cases), title="Checking", workers=workers)
-    )
-    fingerprint = Fingerprint(channels=dataset.channels, labels=dataset.labels, cases=outcome.done)
-    faults = [*dataset.faults, *(f"{name}: {why}" for name, why in outcome.failed.items())]
-    faults += _scale_faults(fingerprint)
-    if len(dataset.labels.foreground) > MOST_CLASSES:
-        faults.append(
-            f"It has {len(dataset.labels.foreground)} classes; training takes up to {MOST_CLASSES}."
-        )
-    if not faults and not fingerprint.with_vessels():
-        faults.append("No label marks a vessel. With no labels yet, start with `vesselseg annotate start`.")
-    if (
-        cluster.rank() == 0 and outcome.done
-    ):  # also with faults, so that the next run reads only what was mended
-        write_json(workspace.fingerprint, fingerprint.model_dump())
-    _refuse(dataset, faults)
-    return fingerprint
-
-
-def _scale_faults(fingerprint: Fingerprint) -> list[str]:
-    spacings = sorted((case.spacing_mm for case in fingerprint.cases.values()), key=prod)
-    faults = []
-    for name, case in fingerprint.cases.items():
-        try:
-            check_scale(case.shape, case.spacing_mm, spacings[len(spacings) // 2], "most of the dataset")
-        except InputError as error:
-            faults.append(f"{name}: {error}")
-    return faults
 
 
 def _fill_cache(
@@ -155,13 +76,13 @@ def _fill_cache(
             path.unlink(missing_ok=True)
 
     def write(name: str) -> EntryInfo:
-        channels, label_map = _read(dataset.cases[name], dataset)
+        channels, label_map = read_case(dataset.cases[name], dataset)
         return write_entry(workspace.cached(name), channels, label_map, plan, keys[name])
 
     outcome = cluster.gather_outcomes(
         run_cases(write, cluster.share(stale), title="Caching", workers=workers)
     )
-    _refuse(dataset, [f"{name}: {why}" for name, why in outcome.failed.items()])
+    refuse_faults(dataset, [f"{name}: {why}" for name, why in outcome.failed.items()])
     logger.info("Cached %d cases in %s; %d were up to date.", len(stale), workspace.cache, len(current))
     return current | outcome.done
 

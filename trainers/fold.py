@@ -16,7 +16,7 @@ from vesselseg import cluster
 from vesselseg.analysis.evaluation import evaluate
 from vesselseg.errors import InputError
 from vesselseg.inference.loading import load_model, ready_predictor
-from vesselseg.inference.model_file import ModelCard, read_card, read_network, save_model
+from vesselseg.inference.model_file import ModelCard, read_card, save_model
 from vesselseg.inference.prediction import predict
 from vesselseg.io.model_paths import MODEL_FILE
 from vesselseg.io.stamps import content_digest, digest
@@ -26,6 +26,7 @@ from vesselseg.trainers.batches import batches
 from vesselseg.trainers.calibration import Reference, calibrate
 from vesselseg.trainers.cases import Roles
 from vesselseg.trainers.checkpoint import CHECKPOINT_FILE, read_checkpoint, refuse_other_run
+from vesselseg.trainers.fine_tuning import fitting_weights
 from vesselseg.trainers.loop import Loop
 from vesselseg.trainers.planned import PlannedDataset
 from vesselseg.trainers.settings import Settings
@@ -96,7 +97,7 @@ class FoldJob:
         if self.init is None:
             trainer.prime(batches(trainer, self.data.store, self.roles, torch.device("cpu"), 0))
         else:
-            trainer.start_from(_fitting_weights(self.init, trainer))
+            trainer.start_from(fitting_weights(self.init, trainer))
         return trainer
 
     def _train(self, trainer: Trainer) -> None:
@@ -157,21 +158,6 @@ class FoldJob:
             evaluation = evaluate(references, outcome.done, output, labels=self.data.plan.labels)
             scores = evaluation.foreground_mean.to_dict()
         return cluster.gather(scores)[0]
-
-
-def _fitting_weights(path: Path, trainer: Trainer) -> dict[str, torch.Tensor]:
-    """A model's weights for fine-tuning. Only the head may differ, as it does with other classes."""
-    card = read_card(path)
-    theirs, ours = read_network(path, card).state_dict(), trainer.network.state_dict()
-    fitting = {
-        name: value for name, value in theirs.items() if name in ours and value.shape == ours[name].shape
-    }
-    if misfits := [name for name in (ours | theirs) if name not in fitting and not name.startswith("head.")]:
-        raise InputError(
-            f"The network of {path} ({card.trainer}) is not the one to be trained: {misfits[0]} differs."
-            " Use its trainer and channels, and copy `network` from its plans.json into this dataset's."
-        )
-    return fitting
 
 
 @contextmanager

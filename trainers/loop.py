@@ -4,12 +4,8 @@ import importlib.util
 import logging
 import math
 import shutil
-import signal
-import threading
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +23,7 @@ from vesselseg.trainers.cases import CaseStore, Roles
 from vesselseg.trainers.checkpoint import save_checkpoint
 from vesselseg.trainers.history import History
 from vesselseg.trainers.optimizers import SCHEDULES
+from vesselseg.trainers.stopping import agreed, deferred_signals
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +78,7 @@ class Loop:
         first_step, began = self.step, time.monotonic() - self.seconds
         next_save = self.seconds + CHECKPOINT_SECONDS
         bar = progress_bar(total=1, initial=self.spent, bar_format="{l_bar}{bar}| {remaining} left{postfix}")
-        with bar, _deferred_signals() as signalled:
+        with bar, deferred_signals() as signalled:
             while self.spent < 1:
                 if self._should_compile(self.step - first_step):
                     logger.info("Compiling the step, which takes a minute or two.")
@@ -90,7 +87,7 @@ class Loop:
                     )  # type: ignore[assignment]
                 before = self.spent
                 self._take_step(module, next(stream))
-                self.seconds, stop = _agreed(time.monotonic() - began, bool(signalled))
+                self.seconds, stop = agreed(time.monotonic() - began, bool(signalled))
                 saving = stop or self.spent >= 1 or self.seconds >= next_save
                 if saving or self.step % _STEPS_PER_ROW == 0:
                     self._log_row(bar)
@@ -176,7 +173,7 @@ class Loop:
             }
             self.history.write(self.folder)
             save_checkpoint(self.folder, self.identity, state)
-        return _agreed(time.monotonic() - started, False)[0]
+        return agreed(time.monotonic() - started, False)[0]
 
 
 def _summary(row: dict[str, float]) -> str:
@@ -187,28 +184,3 @@ def _summary(row: dict[str, float]) -> str:
 
 def _can_compile() -> bool:
     return importlib.util.find_spec("triton") is not None and shutil.which("cc") is not None
-
-
-def _agreed(seconds: float, stop: bool) -> tuple[float, bool]:
-    """One clock and one decision for all processes. It goes over the CPU, so it does not wait for a GPU."""
-    if cluster.world_size() == 1:
-        return seconds, stop
-    values = torch.tensor([seconds, stop], dtype=torch.float64)
-    dist = cluster.connect()
-    dist.all_reduce(values, dist.ReduceOp.MAX)
-    return float(values[0]), bool(values[1])
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Note Ctrl-C and SIGTERM in a list, so that the step can end and be saved."""
-    received: list[int] = []
-    kinds = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {kind: signal.signal(kind, lambda number, _: received.append(number)) for kind in kinds}
-    try:
-        yield received
-    finally:
-        for kind, handler in previous.items():
-            signal.signal(kind, handler)
-    if received:
-        raise KeyboardInterrupt

@@ -12,7 +12,7 @@ from vesselseg.planners.fingerprint import Fingerprint
 from vesselseg.planners.plan import Plan, Workspace
 from vesselseg.planners.stored import checked_splits
 from vesselseg.preprocessing.cache import current_info, entry_key
-from vesselseg.preprocessing.pipeline import case_source
+from vesselseg.preprocessing.survey import case_source
 from vesselseg.trainers.cases import CaseStore
 
 

@@ -1,6 +1,5 @@
 """`train`: from a planned dataset to a model per fold."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,16 +10,14 @@ from vesselseg.errors import InputError
 from vesselseg.inference.device import choose_device
 from vesselseg.io.files import PathLike
 from vesselseg.io.json_files import validate
-from vesselseg.io.model_paths import find_model_files
 from vesselseg.planners.plan import Plan
 from vesselseg.plugins import TRAINERS
 from vesselseg.trainers.base import Trainer
 from vesselseg.trainers.cases import assign_roles
+from vesselseg.trainers.fine_tuning import initial_model
 from vesselseg.trainers.fold import FoldJob, TrainedFold
 from vesselseg.trainers.planned import open_planned
 from vesselseg.trainers.settings import Settings
-
-logger = logging.getLogger(__name__)
 
 
 def train(
@@ -66,7 +63,7 @@ def train(
                 update={"steps": trainer_type.budget(data.plan, len(roles.fitted), chosen_device)}
             )
         folder = data.workspace.folder / name / f"fold_{fold}"
-        start = _initial_model(init, folder) if init else None
+        start = initial_model(init, folder) if init else None
         jobs.append(FoldJob(data, roles, trainer_type, fold_settings, chosen_device, folder, start))
     if not jobs:
         raise InputError("Give a fold to train: a number, or all.")
@@ -89,21 +86,3 @@ def resolve_settings(
     return validate(
         trainer_type.settings_type, defaults | dict(chosen), f"The settings of {trainer_type.__name__}"
     )
-
-
-def _initial_model(init: PathLike, folder: Path) -> Path:
-    """Of a run, the same fold: another fold's model may have been fitted to this one's validation cases."""
-    files = find_model_files(init)
-    start = next((path for path in files if path.parent.name == folder.name), files[0])
-    if start.resolve().parent == folder.resolve():
-        raise InputError(
-            f"{start} cannot be fine-tuned into its own folder. Give the new run another --name."
-        )
-    if start.resolve().parents[2:3] == folder.resolve().parents[1:2] and folder.name not in (
-        "fold_all",
-        start.parent.name,
-    ):
-        logger.warning(
-            "%s may have seen the validation cases of %s, which would flatter it.", start, folder.name
-        )
-    return start

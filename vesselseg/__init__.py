@@ -5,7 +5,7 @@ from pathlib import Path
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # In a checkout, planners/, preprocessing/ and trainers/ lie beside this package.
 _CHECKOUT = Path(__file__).parent.parent
