@@ -1,7 +1,7 @@
 """A V-Net: strided convolutions down, transposed ones up, and skips that are added."""
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from math import ceil, prod
 
 import numpy as np
@@ -79,21 +79,30 @@ class VNet(Network):
             self.reach = tuple(reaches.sum(axis=0).tolist())
             if len(levels) > 1:
                 self._top_reach = ceil(reaches[0, 0] / steps[1, 0])
+                self._second_stride = levels[1]["stride"][0]
                 lower_values = 3.5 * levels[1]["width"] / steps[1].prod()
                 self.values_per_voxel = max(top_values / _SLABS, lower_values) + 2 * (channels + classes)
 
     def forward(self, scans: Tensor) -> Tensor:
         packed = pack(scans, self.block)
-        if self._top_reach is not None and is_predicting(self) and packed.numel() > _SLAB_VOXELS:
+        if self._top_reach is not None and is_predicting(self):
             return self._in_slabs(packed, self._top_reach)
-        return self.head(self._through(0, self.encoder[0][0](packed)), packed)
+        return self._at_once(packed)
+
+    def _at_once(self, packed: Tensor) -> Tensor:
+        return self.head(self._through(0, self._entering(0, packed)), packed)
+
+    def _entering(self, level: int, features: Tensor) -> Tensor:
+        """Through a level's first layer, which comes down from the level above."""
+        return next(self.encoder[level].children())(features)
 
     def _through(self, level: int, features: Tensor) -> Tensor:
-        """From the output of a level's first layer, that of its last."""
-        features = self.encoder[level][1:](features)
+        """Through the rest of a level, and so through all levels below it."""
+        for unit in islice(self.encoder[level].children(), 1, None):
+            features = unit(features)
         if level == len(self.decoder):
             return features
-        return self._merged(level, features, self._through(level + 1, self.encoder[level + 1][0](features)))
+        return self._merged(level, features, self._through(level + 1, self._entering(level + 1, features)))
 
     def _merged(self, level: int, skip: Tensor, below: Tensor) -> Tensor:
         features = self.ups[level](below)
@@ -104,9 +113,11 @@ class VNet(Network):
 
         They take most of the memory and have a short reach. So tiles can be large, with little halo.
         """
-        stride = self.encoder[1][0][0].stride[0]
+        stride = self._second_stride
         planes = packed.shape[2] // stride  # of the second level, as all planes here
         count = max(ceil(planes / _SLABS), _SLAB_VOXELS * planes // packed.numel(), 4 * reach)
+        if count >= planes:  # one slab would save nothing
+            return self._at_once(packed)
 
         def by_slab(job: Callable[[Tensor, slice], Tensor], scale: int) -> Tensor:
             parts = []
@@ -119,7 +130,7 @@ class VNet(Network):
         def up(slab: Tensor, read: slice) -> Tensor:
             return self.head(self._merged(0, self.encoder[0](slab), below[:, :, read]), slab)
 
-        below = self._through(1, by_slab(lambda slab, _: self.encoder[1][0](self.encoder[0](slab)), 1))
+        below = self._through(1, by_slab(lambda slab, _: self._entering(1, self.encoder[0](slab)), 1))
         return by_slab(up, stride * self.block[0])
 
     def fold(self) -> None:
