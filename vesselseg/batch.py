@@ -1,8 +1,10 @@
 """Run one job over many cases, so that a bad case costs only itself."""
 
 import os
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -15,6 +17,8 @@ T = TypeVar("T")
 
 MOST_WORKERS = 8  # each worker holds a whole scan
 
+_limiting_blas = threading.Lock()
+
 
 @dataclass
 class Outcome(Generic[T]):
@@ -22,6 +26,19 @@ class Outcome(Generic[T]):
 
     done: dict[str, T] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS's idle threads would spin against ours. Of calls that overlap, only the first sets the limit.
+
+    It holds for the whole process, so a later call would take it for the user's and put it back for good.
+    """
+    with ExitStack() as stack:
+        if _limiting_blas.acquire(blocking=False):
+            stack.callback(_limiting_blas.release)
+            stack.enter_context(threadpool_limits(1, "blas"))
+        yield
 
 
 def usable_cores() -> int:
@@ -46,7 +63,7 @@ def run_cases(
     outcome: Outcome[T] = Outcome()
     pool = ThreadPoolExecutor(workers or min(usable_cores(), MOST_WORKERS))
     try:
-        with threadpool_limits(1, "blas"):  # its idle threads would spin against ours
+        with one_blas_thread():
             for one in progress_bar(
                 iterable=pool.map(attempt, names), total=len(names), desc=title, unit="case"
             ):

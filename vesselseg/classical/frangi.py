@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from vesselseg.batch import usable_cores
+from vesselseg.batch import one_blas_thread, usable_cores
 from vesselseg.classical.gaussian import Block, blocks_of, filter_block, gaussian_weights, smooth
 from vesselseg.classical.hessian import eigenvalues, tube_like_hessians
 from vesselseg.geometry.resampling import linear_weights
@@ -21,7 +20,6 @@ _LEAST_SHRINKING = 1.4  # of an axis, for a new grid to be worth making
 _NARROWEST = 0.7
 _STENCIL_VARIANCE = 0.2  # the smoothing that finite differences add, in voxels²
 _LEAST_BLUR = 0.5  # voxels; less would alias
-_BLAS = ThreadpoolController().select(user_api="blas")  # whose own threads would spin against ours
 
 
 class Ridges(NamedTuple):
@@ -112,7 +110,7 @@ class _Filter:
         self, volume: np.ndarray, spacing: Sequence[float], scales: Sequence[float], workers: int | None
     ) -> np.ndarray:
         """The measures (N, Z, Y, X). Each level starts from the enlarged answer of the coarser ones."""
-        with _BLAS.limit(limits=1), ThreadPoolExecutor(workers or usable_cores()) as pool:
+        with one_blas_thread(), ThreadPoolExecutor(workers or usable_cores()) as pool:
             levels = _pyramid(volume, spacing, scales)
             best = self._answer(levels.pop(), None, pool)
             while levels:
