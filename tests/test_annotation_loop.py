@@ -2,6 +2,7 @@ import shutil
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -21,8 +22,12 @@ from annotation_projects import (
 from vesselseg import annotate_accept, annotate_finish, annotate_next, annotate_start, predict
 from vesselseg.annotation.advice import next_steps
 from vesselseg.annotation.project import read_project
+from vesselseg.annotation.state import Round, Training
+from vesselseg.classical.regions import Regions
 from vesselseg.cli.main import main
 from vesselseg.errors import InputError
+from vesselseg.inference.model import Prediction
+from vesselseg.inference.postprocessing import Postprocessing
 from vesselseg.io.dataset import load_dataset
 from vesselseg.io.nifti import write_nifti
 from vesselseg.preprocessing.pipeline import plan_and_preprocess
@@ -120,6 +125,30 @@ def test_finish_takes_over_what_next_predicted_unless_the_scan_has_changed(root,
     assert voxels_of(project / "final" / f"{marked}.nii.gz").all()
     expected = predict(opened.scan(changed), tmp_path / "masks", opened.model(1)).done[changed]
     assert np.array_equal(voxels_of(project / "final" / f"{changed}.nii.gz"), voxels_of(expected))
+
+
+def test_finish_keeps_to_a_mask_that_was_corrected_after_next(tmp_path, monkeypatch):
+    def segment(scan, *, region, probabilities):
+        return Prediction(region.view(np.uint8), scan.grid, region * np.uint8(255), [])
+
+    model = SimpleNamespace(
+        prepare=lambda scans, _: scans[0], segment=segment, postprocessing=Postprocessing()
+    )
+    monkeypatch.setattr("vesselseg.inference.loading.load_model", lambda *_, **__: model)
+    monkeypatch.setattr(Regions, "of", lambda *_: np.ones(SHAPE, bool))
+    project = tmp_path / "project"
+    annotate_start(project, write_scans(tmp_path, [1, 1]), cases=["a"], brain_mask="classical")
+    annotate_accept(project, "a")
+    opened = read_project(project)
+    opened.state.rounds.append(Round(training=Training(), labels=opened.label_digests(), fine_tuned=False))
+    opened.save()
+    assert list(annotate_next(project).done) == ["b"]
+    assert voxels_of(opened.prediction("b")).all()
+
+    corrected = np.indices(SHAPE)[0] >= 10
+    write_nifti(project / "brain_masks" / "b.nii.gz", corrected, opened.grid("b"))
+    annotate_finish(project)
+    assert np.array_equal(voxels_of(project / "final" / "b.nii.gz"), corrected)
 
 
 class Killed(BaseException):

@@ -83,15 +83,14 @@ def _predict(project: Project, cases: Sequence[str], device: str) -> Outcome[Dou
     model = load_model(project.model(project.round), device=device)
 
     def predict(case: str) -> Doubt:
-        mask_file, doubt_file = project.prediction(case), project.prediction(case, ".json")
-        if not (mask_file.exists() and doubt_file.exists()):
+        if not (project.prediction(case).exists() and project.prediction(case, ".json").exists()):
             scan = read_scan(project.scan(case))
             region, prepared = project.region(case, scan), model.prepare([scan], case)
             found = model.segment(prepared, region=region, probabilities=True)
             threshold = model.postprocessing.threshold
             doubt = find_doubt(found.mask, np.asarray(found.probabilities), threshold, found.grid)
-            found.save(mask_file)
-            write_json(doubt_file, doubt.model_dump())
-        return read_json(doubt_file, Doubt)
+            found.save(project.prediction(case))  # named only now that any brain mask is made
+            write_json(project.prediction(case, ".json"), doubt.model_dump())
+        return read_json(project.prediction(case, ".json"), Doubt)
 
     return run_cases(predict, cases, title="Segmenting", workers=2)

@@ -57,6 +57,9 @@ class Project:
     def own_mask(self, case: str) -> Path:
         return self.folder / "masks" / f"{case}.nii.gz"
 
+    def brain_mask(self, case: str) -> Path:
+        return self.folder / "brain_masks" / f"{case}.nii.gz"
+
     def desk(self, case: str) -> Path:
         """The folder in which a person corrects the case. No command writes to it once it exists."""
         return self.folder / "to_correct" / case
@@ -76,7 +79,9 @@ class Project:
         return self.work / "predictions"
 
     def prediction(self, case: str, ending: str = ".nii.gz") -> Path:
-        return self.predictions / f"{case}_{file_stamp([self.scan(case)])}{ending}"
+        """Its name changes with the scan and with the masks that confine it."""
+        stamp = file_stamp([self.scan(case), self.own_mask(case), self.brain_mask(case)])
+        return self.predictions / f"{case}_{stamp}{ending}"
 
     def grid(self, case: str) -> Grid:
         return read_grid(self.scan(case))
@@ -127,12 +132,12 @@ class Project:
         if setup.own_masks:
             masks.append(read_mask(self.own_mask(case), self.grid(case)))
         if setup.brain_mask:
-            masks.append(self._brain_mask(case, scan))
+            masks.append(self._brain_region(case, scan))
         return reduce(np.logical_and, masks) if masks else None
 
-    def _brain_mask(self, case: str, scan: Scan | None) -> np.ndarray:
-        """It is made when it is first needed."""
-        path = self.folder / "brain_masks" / f"{case}.nii.gz"
+    def _brain_region(self, case: str, scan: Scan | None) -> np.ndarray:
+        """The brain mask is made when it is first needed."""
+        path = self.brain_mask(case)
         if path.exists():
             return read_mask(path, self.grid(case))
         scan = scan or read_scan(self.scan(case))
