@@ -91,6 +91,16 @@ def test_a_top_level_in_slabs_gives_the_plain_output(monkeypatch, strides, convo
     assert len(slabs) >= 4
 
 
+def test_a_stack_too_thin_for_slabs_makes_its_top_level_once(monkeypatch):
+    levels = [{"stride": [2, 2, 2], "kernel": [3, 3, 3], "width": 6}] * 2
+    network, passes = VNet(1, 1, levels, "batch", [1, 1], [1]).eval(), []
+    network.encoder[0][0].register_forward_hook(lambda *_: passes.append(1))
+    monkeypatch.setattr(vnet, "_SLAB_VOXELS", 1)
+    with torch.no_grad():
+        network(torch.randn(1, 1, 16, 8, 8))
+    assert len(passes) == 1
+
+
 @pytest.mark.parametrize("size", [(1, 3, 5), (2, 3, 5), (5, 2, 2)])
 def test_bfloat16_gradients_are_right_on_inputs_smaller_than_the_kernel(size):
     torch.manual_seed(0)
