@@ -51,7 +51,8 @@ def settle_plan(workspace: Workspace, fresh: Plan, *, replan: bool) -> Plan:
         if _is_near(old.preprocessing, fresh.preprocessing):  # one more case must not outdate the whole cache
             reasons = fresh.reasons | {key: old.reasons[key] for key in _KEPT_REASONS & old.reasons.keys()}
             fresh = fresh.model_copy(update={"preprocessing": old.preprocessing, "reasons": reasons})
-    plan = fresh.model_copy(update={"checksum": fresh.digest()})
+    plan = Plan.model_validate(fresh.model_dump())  # as it will be read back, with its defaults spelled out
+    plan = plan.model_copy(update={"checksum": plan.digest()})
     write_json(workspace.plan, plan.model_dump())
     return plan
 

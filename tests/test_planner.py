@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 from vesselseg.io.classes import Labels
 from vesselseg.io.scans import as_scan
 from vesselseg.planners.fingerprint import Fingerprint, Source, fingerprint_case
+from vesselseg.planners.plan import Plan, Workspace
 from vesselseg.planners.planner import VesselPlanner
+from vesselseg.planners.stored import settle_plan
 from vesselseg.planners.topology import plan_levels, plan_patch
 
 
@@ -94,3 +96,10 @@ def test_scans_whose_variance_is_mostly_vessels_are_scaled_by_their_range():
     assert plain.intensities[0].variance_from_vessels(plain.vessel_share) == pytest.approx(1, abs=0.15)
     methods = [plan_of(case).preprocessing.normalization[0].method for case in (plain, textured)]
     assert methods == ["per_scan_range", "per_scan"]
+
+
+def test_a_plan_that_leaves_a_choice_to_its_default_does_not_look_edited(tmp_path):
+    fresh = Plan(**plan_of(tube_case((0.5,) * 3, 1.5)).model_dump(exclude={"augmentation"}))
+    workspace = Workspace(tmp_path, "dataset")
+    settle_plan(workspace, fresh, replan=False)
+    assert settle_plan(workspace, fresh.model_copy(update={"batch_size": 9}), replan=False).batch_size == 9
