@@ -218,3 +218,9 @@ def test_drafting_imports_nothing_heavy():
 @pytest.mark.parametrize("name", ["willis_cta.mha", "willis_mra.mha", "fistula_mr.nii.gz"])
 def test_real_crops_give_a_sparse_mask(shared, name):
     assert 0.02 < draft_scan(shared / "data/small_scans" / name).mask.mean() < 0.06
+
+
+def test_scattered_counts_on_a_background_of_zeros_are_no_vessels():
+    mask = draft_scan(np.random.default_rng(0).poisson(0.2 + 4 * TUBE).astype(np.uint16), EYE).mask
+    assert mask[DISTANCE > 5].mean() < 0.002
+    assert dice(mask, TUBE) > 0.6

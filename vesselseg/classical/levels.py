@@ -9,6 +9,7 @@ from vesselseg.classical.gaussian import smooth
 
 _SAMPLES = 2**18
 _PROBES = 2**14
+_QUARTILE = 0.6745  # of a normal distribution, in standard deviations from its middle
 _SPREADS = 5  # quartile distances that blood stands above tissue: 3.4 standard deviations of noise
 _FAINTEST = 0.1  # share of the vessels' contrast, below which a voxel is never blood
 _CLIPPED_GAIN = 1.7  # how much brighter clipped blood is taken to be than it shows
@@ -63,7 +64,11 @@ def noise_level(volume: np.ndarray, probes: np.ndarray | None = None) -> float:
     if probes is None:
         probes = np.random.default_rng(0).integers(volume.size, size=_PROBES)
     differences = volume.take(probes).astype(np.float32) - volume.take(probes - 1)
-    return _quantiles(np.abs(differences), 0.5)[0] / (0.6745 * 2**0.5)
+    if np.count_nonzero(differences) > len(probes) / 2:
+        return _quantiles(np.abs(differences), 0.5)[0] / (_QUARTILE * 2**0.5)
+    # Most voxels are equal, as with few photons. Unlike an edge, a lone count differs from both neighbours.
+    onward = volume.take(probes).astype(np.float32) - volume.take(probes + 1, mode="wrap")
+    return float(np.sqrt(max((differences * onward).mean(), 0)))
 
 
 def choose_scales(volume: np.ndarray, spacing: Sequence[float]) -> list[float]:
@@ -132,6 +137,7 @@ def measure_levels(volume: np.ndarray, cores: np.ndarray, plain: np.ndarray, bes
     for _ in range(3):
         low, tissue, high = _quantiles(around, 0.25, 0.5, 0.75)
         spread = min(tissue - low, high - tissue)  # air widens the lower half, and other vessels the upper
+        spread = spread or _QUARTILE * noise  # with few photons, most of the tissue is 0
         clipped = blood >= tissue + 0.95 * (top - tissue)
         levels = Levels(blood, tissue, min(bed, tissue), spread, noise, clipped)
         around = around[around <= max(levels.threshold, tissue)]  # less vessels that the filter missed
