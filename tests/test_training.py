@@ -46,6 +46,14 @@ def test_hessnet_learns(project):
     assert read_card(fold.folder / "model.safetensors").parameters == 6630
 
 
+@pytest.mark.parametrize(("steps", "decays"), [(2, [0.01] * 4 + [0]), (3, [5.0] * 4 + [0])])
+def test_weight_decay_rises_only_past_the_default_budget(project, monkeypatch, steps, decays):
+    monkeypatch.setattr(Trainer, "budget", lambda *_: 2)
+    [fold] = project.train("all", trainer="DiCoTrainer", name=f"long {steps}", steps=steps, settings=QUICK)
+    optimizers = torch.load(fold.folder / "checkpoint.pt")["optimizers"]  # the last is the discriminator's
+    assert [one["param_groups"][0]["weight_decay"] for one in optimizers] == pytest.approx(decays)
+
+
 @pytest.mark.skipif(
     threading.current_thread() is not threading.main_thread(), reason="signals need the main thread"
 )
@@ -54,7 +62,7 @@ def test_hessnet_learns(project):
     [("UNetTrainer", signal.SIGTERM), ("DiCoTrainer", signal.SIGINT), ("MeanTeacherTrainer", signal.SIGTERM)],
 )
 def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(project, monkeypatch, trainer, stop):
-    options = {"trainer": trainer, "steps": 7, "seed": 3, "settings": QUICK}
+    options = {"trainer": trainer, "steps": 7, "seed": 3, "settings": QUICK | {"forget_after": 1}}
     [unbroken] = project.train("all", **options)
     transforms = Trainer.supervised
     calls = iter(range(999))

@@ -22,7 +22,7 @@ from vesselseg.trainers.batches import batches
 from vesselseg.trainers.cases import CaseStore, Roles
 from vesselseg.trainers.checkpoint import save_checkpoint
 from vesselseg.trainers.history import History
-from vesselseg.trainers.optimizers import SCHEDULES
+from vesselseg.trainers.optimizers import SCHEDULES, forget_faster
 from vesselseg.trainers.stopping import agreed, deferred_signals
 
 logger = logging.getLogger(__name__)
@@ -120,6 +120,8 @@ class Loop:
         for optimizer, base_rates in zip(self.optimizers, self.base_rates, strict=True):
             for group, base_rate in zip(optimizer.param_groups, base_rates, strict=True):
                 group["lr"] = base_rate * rate
+            if self.step == self.settings.forget_after:
+                forget_faster(optimizer, base_rates, self.step)
         batch["spent"] = torch.full((), self.spent, device=self.device)
         self.trainer.zero_grad()
         try:

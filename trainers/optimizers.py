@@ -1,7 +1,7 @@
 """Optimisers, and learning rates as a function of how much of the budget is spent."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -18,6 +18,7 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _SMALLEST_MATRIX = 16
+_SHORTEST_MEMORY = 100  # steps
 
 
 def orthogonalized(matrix: Tensor) -> Tensor:
@@ -55,6 +56,14 @@ class Muon(torch.optim.Optimizer):
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 size = group["lr"] * 0.2 * math.sqrt(max(update.shape))
                 weight.sub_(update.reshape(direction.shape).movedim(-1, 1), alpha=size)
+
+
+def forget_faster(optimizer: torch.optim.Optimizer, base_rates: Sequence[float], steps: int) -> None:
+    """Raise weight decay until weights last about half of `steps`, which is too short to memorise cases."""
+    if isinstance(optimizer, Muon | torch.optim.AdamW):  # whose decay is a share of the learning rate
+        for group, rate in zip(optimizer.param_groups, base_rates, strict=True):
+            if group["weight_decay"] and rate:
+                group["weight_decay"] = max(group["weight_decay"], 2 / (rate * max(steps, _SHORTEST_MEMORY)))
 
 
 def make_optimizers(module: nn.Module, settings: Settings) -> list[torch.optim.Optimizer]:

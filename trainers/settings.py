@@ -25,6 +25,7 @@ class Settings(Record):
     optimizer: Literal["muon", "adamw"] = "muon"
     learning_rate: PositiveFloat = 4e-3
     weight_decay: NonNegativeFloat = 0.01
+    forget_after: PositiveInt | None = None  # steps; by default the trainer's budget for the fold
     schedule: Schedule = "trapezoid"
 
     dice_weight: NonNegativeFloat = 1.0

@@ -57,17 +57,20 @@ def train(
                 f"{trainer_type.__name__} learns from unlabelled scans, and there are none."
                 " Use -tr UNetTrainer, put scans into imagesUn/, or --set labelled_cases=N."
             )
-        fold_settings = shared_settings
-        if not (shared_settings.steps or shared_settings.minutes):
-            fold_settings = shared_settings.model_copy(
-                update={"steps": trainer_type.budget(data.plan, len(roles.fitted), chosen_device)}
-            )
+        fold_settings = _with_budget(
+            shared_settings, trainer_type.budget(data.plan, len(roles.fitted), chosen_device)
+        )
         folder = data.workspace.folder / name / f"fold_{fold}"
         start = initial_model(init, folder) if init else None
         jobs.append(FoldJob(data, roles, trainer_type, fold_settings, chosen_device, folder, start))
     if not jobs:
         raise InputError("Give a fold to train: a number, or all.")
     return [job.run(overwrite=overwrite) for job in jobs]
+
+
+def _with_budget(settings: Settings, budget: int) -> Settings:
+    steps = settings.steps if settings.steps or settings.minutes else budget
+    return settings.model_copy(update={"steps": steps, "forget_after": settings.forget_after or budget})
 
 
 def find_trainer(trainer: str | type[Trainer]) -> type[Trainer]:

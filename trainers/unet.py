@@ -13,6 +13,7 @@ from vesselseg.trainers.settings import Settings
 # The DiCo paper's recipe, with the learning rate of its authors' code.
 PAPER = {
     "steps": 40_000,
+    "forget_after": 40_000,
     "patch_size": (96, 96, 96),
     "batch_size": 1,
     "optimizer": "adamw",
