@@ -5,7 +5,8 @@ import pytest
 from io_builders import GRID, MASK, VOXELS, refusal, save
 
 from vesselseg.io.classes import Labels
-from vesselseg.io.dataset import Case, find_dataset, is_ct, load_dataset
+from vesselseg.io.dataset import Case, find_dataset, load_dataset
+from vesselseg.io.modality import is_ct
 from vesselseg.io.slicer import write_segmentation
 
 DESCRIPTION = {"channel_names": {"0": "CTA"}, "labels": {"background": 0, "vessel": 1}, "numTraining": 99}
