@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 from operator import lt
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import torch
 import torch.nn.functional as F
@@ -57,8 +57,8 @@ class _Convolution(nn.Conv3d):
         is_float32 = features.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         if _ONE_DNN and features.is_cpu and is_float32 and is_predicting(self):
             # For one small volume, torch would choose a method that takes five times as long.
-            margins = [size // 2 for size in self.kernel_size]
-            return torch.mkldnn_convolution(features, self.weight, self.bias, margins, [1] * 3, [1] * 3, 1)
+            geometry: tuple[Any, ...] = self.padding, self.stride, self.dilation, self.groups
+            return torch.mkldnn_convolution(features, self.weight, self.bias, *geometry)
         return super().forward(features)
 
 
