@@ -19,7 +19,7 @@ from pathlib import Path
 
 from safetensors.numpy import load_file
 
-from vesselseg.annotation.desk import ITK_SNAP
+from vesselseg.annotation.project.desk import ITK_SNAP
 from vesselseg.phantoms.dataset import write_phantom_dataset
 
 # Checkpoints come every 30 s in real use. Here they come often, so that kills also land inside them.
@@ -27,7 +27,7 @@ _EAGER = """
 import sys
 from vesselseg.cli.main import main
 if sys.argv[1] == "train":
-    from vesselseg.trainers import loop
+    from vesselseg.trainers.engine import loop
     loop.CHECKPOINT_SECONDS, loop.CHECKPOINT_COST = 0.3, 1
 sys.exit(main())
 """

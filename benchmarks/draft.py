@@ -25,7 +25,7 @@ SHAPES = {"small": (96, 96, 64), "head": (512, 512, 100)}
 PHANTOM = """
 import sys
 import numpy as np
-from vesselseg.io.nifti import write_nifti
+from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.phantoms.generator import make_phantom
 phantom = make_phantom(shape=[int(size) for size in sys.argv[3:]])
 write_nifti(sys.argv[1], phantom.image, phantom.grid)

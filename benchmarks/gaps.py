@@ -14,10 +14,10 @@ import numpy as np
 from scipy import ndimage
 from timing import run_python
 
-from vesselseg.analysis.gaps import Bridge, draw_bridges, find_bridges
-from vesselseg.analysis.graph_pruning import prune
-from vesselseg.analysis.graph_tracing import trace
-from vesselseg.analysis.skeleton import centreline
+from vesselseg.analysis.gaps.bridges import Bridge, draw_bridges, find_bridges
+from vesselseg.analysis.graph.pruning import prune
+from vesselseg.analysis.graph.tracing import trace
+from vesselseg.analysis.sparse.skeleton import centreline
 from vesselseg.phantoms.generator import make_phantom
 
 TIMED = """
@@ -28,7 +28,7 @@ scan = read_labels(sys.argv[1])
 mask, spacing = scan.voxels != 0, scan.grid.spacing
 probability = np.where(mask, np.uint8(255), np.uint8(60))  # every candidate is passable: the slowest case
 start = time.perf_counter()
-from vesselseg.analysis.gaps import draw_bridges, find_bridges
+from vesselseg.analysis.gaps.bridges import draw_bridges, find_bridges
 imported = time.perf_counter()
 bridges = find_bridges(mask, probability, spacing, max_gap_mm=5 * min(spacing), min_probability=0.1)
 draw_bridges(mask, bridges, spacing)

@@ -14,17 +14,17 @@ from pathlib import Path
 import numpy as np
 from timing import run_command, run_process, run_python
 
-from vesselseg.analysis.measures import measure_mask
-from vesselseg.io.nifti import write_nifti
+from vesselseg.analysis.measurements.tables import measure_mask
+from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.phantoms.generator import make_phantom
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "helpers"))
 from vessel_shapes import AXES, SHAPES, draw, shape_counts, turned
 
 FUNCTION = """
 import sys, time
 import nibabel
-from vesselseg.analysis.measurement import measure
+from vesselseg.analysis.measurements.cohort import measure
 start = time.perf_counter()
 measure(sys.argv[1])
 print(f"{time.perf_counter() - start:.2f} s", end="")

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from timing import run_command, run_python
 
-from vesselseg.io.nifti import write_nifti
+from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.phantoms.generator import make_phantom
 
 SHAPES = {"small": (96, 96, 64), "head": (512, 512, 100)}
@@ -24,9 +24,9 @@ scans = [read_labels(path) for path in sys.argv[1:]]
 grid = scans[0].grid
 """
 OURS = """
-from vesselseg.analysis.metrics import overlap_scores
-from vesselseg.analysis.surface_distances import Surface, surface_scores
-from vesselseg.analysis.voxels import VoxelSet, nonzero_points
+from vesselseg.analysis.metrics.scores import overlap_scores
+from vesselseg.analysis.metrics.surface_distances import Surface, surface_scores
+from vesselseg.analysis.sparse.voxels import VoxelSet, nonzero_points
 start = time.perf_counter()
 masks = [VoxelSet(nonzero_points(scan.voxels)) for scan in scans]
 values = [overlap_scores(*masks, scans[0].voxels.size)["Dice"]]
@@ -49,7 +49,7 @@ values = [
 REPORT = 'print(time.perf_counter() - start, *(f"{float(value):.4f}" for value in values))'
 FUNCTION = """
 import sys, time
-from vesselseg.analysis.evaluation import evaluate
+from vesselseg.analysis.metrics.evaluation import evaluate
 start = time.perf_counter()
 evaluate(*sys.argv[1:])
 print(f"{time.perf_counter() - start:.2f} s", end="")

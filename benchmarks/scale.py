@@ -11,7 +11,7 @@ import numpy as np
 from timing import run_command
 
 from vesselseg.geometry.grid import Grid
-from vesselseg.io.nifti import write_nifti
+from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.phantoms.dataset import write_phantom_dataset
 from vesselseg.phantoms.generator import make_phantom
 

@@ -7,7 +7,7 @@ import numpy as np
 from isal.isal_zlib import crc32
 from pydantic import BaseModel
 
-from vesselseg.analysis.skeleton import centreline
+from vesselseg.analysis.sparse.skeleton import centreline
 from vesselseg.geometry.orientation import nearest_layout
 from vesselseg.io.classes import Labels
 from vesselseg.io.scans import Scan

@@ -5,11 +5,11 @@ from collections.abc import Collection
 
 import numpy as np
 
+from vesselseg.datasets.dataset import Dataset
+from vesselseg.datasets.splits import Splits, make_splits, read_splits, split_faults
 from vesselseg.errors import InputError, listed
-from vesselseg.io.dataset import Dataset
 from vesselseg.io.files import write_json
 from vesselseg.io.json_files import read_json
-from vesselseg.io.splits import Splits, make_splits, read_splits, split_faults
 from vesselseg.planners.plan import Plan, Preprocessing, Window, Workspace
 
 logger = logging.getLogger(__name__)

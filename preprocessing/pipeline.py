@@ -8,11 +8,11 @@ from pathlib import Path
 
 from vesselseg import cluster
 from vesselseg.batch import run_cases
+from vesselseg.datasets.dataset import Dataset, load_dataset
+from vesselseg.datasets.splits import Splits
 from vesselseg.errors import InputError
-from vesselseg.io.dataset import Dataset, load_dataset
 from vesselseg.io.files import PathLike
 from vesselseg.io.json_files import read_json
-from vesselseg.io.splits import Splits
 from vesselseg.planners.fingerprint import Fingerprint
 from vesselseg.planners.plan import Plan, Workspace
 from vesselseg.planners.stored import checked_splits, settle_plan, settle_splits

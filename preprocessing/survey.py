@@ -4,8 +4,8 @@ from math import prod
 
 from vesselseg import cluster
 from vesselseg.batch import run_cases
+from vesselseg.datasets.dataset import Case, Dataset
 from vesselseg.errors import InputError
-from vesselseg.io.dataset import Case, Dataset
 from vesselseg.io.files import write_json
 from vesselseg.io.json_files import read_json
 from vesselseg.io.labels import read_labels

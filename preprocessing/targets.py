@@ -3,7 +3,7 @@
 import cc3d
 import numpy as np
 
-from vesselseg.analysis.skeleton import centreline_points
+from vesselseg.analysis.sparse.skeleton import centreline_points
 from vesselseg.geometry.grid import Shape, Spacing
 from vesselseg.geometry.resampling import resample_labels
 from vesselseg.io.classes import Labels

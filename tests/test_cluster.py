@@ -12,7 +12,7 @@ from vesselseg.cluster import share
 
 @pytest.fixture(autouse=True)
 def _local(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "helpers"))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 

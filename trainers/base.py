@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from vesselseg.inference.model_file import NetworkSpec
 from vesselseg.planners.plan import Plan
+from vesselseg.trainers.data.transforms import Mirror, intensity_transforms
+from vesselseg.trainers.engine.optimizers import make_optimizers
 from vesselseg.trainers.losses import Comparison, cross_entropy, dice_loss, skeleton_recall_loss
-from vesselseg.trainers.optimizers import make_optimizers
 from vesselseg.trainers.settings import Settings
-from vesselseg.trainers.transforms import Mirror, intensity_transforms
 
 _GPU_BATCH_FACTOR = 4
 _MOST_CPU_STEPS, _MOST_GPU_STEPS = 8000, 32_000

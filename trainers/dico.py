@@ -17,8 +17,8 @@ from vesselseg.networks.multi_view import MultiView, view_size
 from vesselseg.planners.plan import Plan
 from vesselseg.planners.topology import plan_transformer_levels
 from vesselseg.preprocessing.targets import CLASS_BITS, IGNORED
+from vesselseg.trainers.engine.optimizers import make_optimizers
 from vesselseg.trainers.losses import one_hot
-from vesselseg.trainers.optimizers import make_optimizers
 from vesselseg.trainers.semi_supervised import SemiSupervisedSettings, SemiSupervisedTrainer
 from vesselseg.trainers.unet import paper_levels, vnet_spec
 

@@ -14,9 +14,9 @@ from vesselseg.networks.hessnet import BLOCKS
 from vesselseg.planners.plan import Plan, Share
 from vesselseg.preprocessing.targets import IGNORED
 from vesselseg.trainers.base import Trainer
+from vesselseg.trainers.data.transforms import Gamma
 from vesselseg.trainers.losses import Comparison, exponential_logarithmic_loss
 from vesselseg.trainers.settings import Schedule, Settings
-from vesselseg.trainers.transforms import Gamma
 
 _PATCH_EDGE = 32  # the network sees 13 voxels across, so more and smaller patches teach it more
 _PRIMING_BATCHES = 8

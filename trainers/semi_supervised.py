@@ -8,9 +8,9 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from vesselseg.inference.postprocessing import Probability
 from vesselseg.networks.base import log_normalizer
 from vesselseg.planners.plan import Plan, Share
+from vesselseg.postprocessing.pipeline import Probability
 from vesselseg.preprocessing.targets import IGNORED
 from vesselseg.trainers.losses import Comparison
 from vesselseg.trainers.unet import UNetSettings, UNetTrainer

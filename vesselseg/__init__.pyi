@@ -1,6 +1,6 @@
-from .analysis.evaluation import evaluate as evaluate
-from .analysis.measurement import measure as measure
-from .analysis.measures import measure_mask as measure_mask
+from .analysis.measurements.cohort import measure as measure
+from .analysis.measurements.tables import measure_mask as measure_mask
+from .analysis.metrics.evaluation import evaluate as evaluate
 from .annotation.accept import annotate_accept as annotate_accept
 from .annotation.finish import annotate_finish as annotate_finish
 from .annotation.next_round import annotate_next as annotate_next
@@ -18,7 +18,7 @@ from .inference.prediction import predict as predict
 from .preprocessing.pipeline import plan_and_preprocess as plan_and_preprocess
 from .progress import set_verbose as set_verbose
 from .report.report import write_report as write_report
-from .trainers.comparison import compare_runs as compare_runs
-from .trainers.training import train as train
+from .trainers.engine.comparison import compare_runs as compare_runs
+from .trainers.engine.training import train as train
 
 __version__: str

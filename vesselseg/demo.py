@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from vesselseg.analysis.evaluation import evaluate
+from vesselseg.analysis.metrics.evaluation import evaluate
 from vesselseg.errors import InputError
 from vesselseg.inference.loading import load_model
 from vesselseg.inference.prediction import predict
@@ -14,7 +14,7 @@ from vesselseg.preprocessing.pipeline import plan_and_preprocess
 from vesselseg.progress import command_line
 from vesselseg.report.picture import write_projections
 from vesselseg.report.report import write_report
-from vesselseg.trainers.training import train
+from vesselseg.trainers.engine.training import train
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from numpy.polynomial import Chebyshev
 from scipy.sparse import coo_array
 from skimage.measure import marching_cubes
 
-from vesselseg.analysis.arrays import distinct, dot, ranges, unit
-from vesselseg.analysis.voxels import CELL, VoxelSet, nonzero_points, unravelled
+from vesselseg.analysis.sparse.arrays import distinct, dot, ranges, unit
+from vesselseg.analysis.sparse.voxels import CELL, VoxelSet, nonzero_points, unravelled
 from vesselseg.geometry.grid import Grid
 
 _LEVEL = 0.499  # just under a half, so that voxels which share only an edge are joined without a tie

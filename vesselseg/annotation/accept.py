@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from vesselseg.annotation.checked import inside_box, inside_roi, read_rois
-from vesselseg.annotation.desk import editor_grid, read_drawing, saved_files
-from vesselseg.annotation.labelling import record_label, refuse_model_made
-from vesselseg.annotation.project import Project, open_project
-from vesselseg.annotation.state import Acceptance
+from vesselseg.annotation.project.checked import inside_box, inside_roi, read_rois
+from vesselseg.annotation.project.desk import editor_grid, read_drawing, saved_files
+from vesselseg.annotation.project.folder import Project, open_project
+from vesselseg.annotation.project.labelling import record_label, refuse_model_made
+from vesselseg.annotation.project.state import Acceptance
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid

@@ -1,7 +1,7 @@
 """What the user should do next, in words and commands."""
 
-from vesselseg.annotation.desk import ITK_SNAP, LABEL_NAMES, PLACES, PLACES_TABLE, SCAN, SLICER
-from vesselseg.annotation.project import Project, read_project
+from vesselseg.annotation.project.desk import ITK_SNAP, LABEL_NAMES, PLACES, PLACES_TABLE, SCAN, SLICER
+from vesselseg.annotation.project.folder import Project, read_project
 from vesselseg.annotation.status import case_state
 from vesselseg.io.files import PathLike
 from vesselseg.progress import command_line

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vesselseg.annotation.project import Project, open_project
+from vesselseg.annotation.project.folder import Project, open_project
 from vesselseg.annotation.status import warn_of_unaccepted
 from vesselseg.batch import Outcome
 from vesselseg.errors import InputError

@@ -5,9 +5,9 @@ import os
 import shutil
 from pathlib import Path
 
-from vesselseg.annotation.intake import cohort_of
-from vesselseg.annotation.project import Project
-from vesselseg.annotation.state import Round, Training
+from vesselseg.annotation.project.folder import Project
+from vesselseg.annotation.project.intake import cohort_of
+from vesselseg.annotation.project.state import Round, Training
 from vesselseg.inference.device import choose_device
 from vesselseg.inference.model_file import read_card
 from vesselseg.io.files import copy_file, write_json
@@ -16,7 +16,7 @@ from vesselseg.io.stamps import digest
 from vesselseg.planners.plan import Plan, Workspace
 from vesselseg.preprocessing.pipeline import plan_and_preprocess
 from vesselseg.trainers.base import Trainer
-from vesselseg.trainers.training import find_trainer, resolve_settings, train
+from vesselseg.trainers.engine.training import find_trainer, resolve_settings, train
 
 logger = logging.getLogger(__name__)
 

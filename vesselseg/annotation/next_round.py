@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from vesselseg.annotation.doubt import Doubt, find_doubt
-from vesselseg.annotation.handout import asked_for, hand_out
-from vesselseg.annotation.intake import cohort_of
-from vesselseg.annotation.project import Project, open_project
-from vesselseg.annotation.state import Training
+from vesselseg.annotation.project.folder import Project, open_project
+from vesselseg.annotation.project.handout import asked_for, hand_out
+from vesselseg.annotation.project.intake import cohort_of
+from vesselseg.annotation.project.state import Training
+from vesselseg.annotation.selection.doubt import Doubt, find_doubt
 from vesselseg.annotation.status import warn_of_unaccepted
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.errors import InputError

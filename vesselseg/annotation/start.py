@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from vesselseg.annotation.clustering import cluster_scans
-from vesselseg.annotation.desk import read_drawing
-from vesselseg.annotation.handout import asked_for, hand_out
-from vesselseg.annotation.intake import cohort_of, read_quantiles, take_in
-from vesselseg.annotation.labelling import record_label, refuse_model_made
-from vesselseg.annotation.project import STATE_FILE, Project, locked, read_project
-from vesselseg.annotation.setup import settle_setup
-from vesselseg.annotation.state import State
+from vesselseg.annotation.project.desk import read_drawing
+from vesselseg.annotation.project.folder import STATE_FILE, Project, locked, read_project
+from vesselseg.annotation.project.handout import asked_for, hand_out
+from vesselseg.annotation.project.intake import cohort_of, read_quantiles, take_in
+from vesselseg.annotation.project.labelling import record_label, refuse_model_made
+from vesselseg.annotation.project.setup import settle_setup
+from vesselseg.annotation.project.state import State
+from vesselseg.annotation.selection.clustering import cluster_scans
 from vesselseg.batch import Outcome, run_cases, usable_cores
 from vesselseg.classical.draft import draft_scan
 from vesselseg.classical.regions import Regions
@@ -108,7 +108,7 @@ def _earlier_state(folder: Path) -> State | None:
 
 
 def _cluster(project: Project, count: int | None) -> None:
-    from vesselseg.annotation.cluster_picture import draw_clusters
+    from vesselseg.annotation.selection.cluster_picture import draw_clusters
 
     state, distances = project.state, cohort_of(project).distances
     clustering = cluster_scans(distances, count)

@@ -4,8 +4,8 @@ import logging
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from vesselseg.annotation.desk import saved_files
-from vesselseg.annotation.project import Project, read_project
+from vesselseg.annotation.project.desk import saved_files
+from vesselseg.annotation.project.folder import Project, read_project
 from vesselseg.errors import listed
 from vesselseg.io.files import PathLike
 

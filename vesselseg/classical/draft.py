@@ -19,8 +19,8 @@ from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import nearest_layout
 from vesselseg.io.cases import find_scans
 from vesselseg.io.files import PathLike, printable
+from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.mask_folder import MaskFolder
-from vesselseg.io.nifti import write_nifti
 from vesselseg.io.scans import Scan, as_scan, read_scan
 
 logger = logging.getLogger(__name__)

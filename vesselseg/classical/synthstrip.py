@@ -9,8 +9,8 @@ import numpy as np
 
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
+from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.labels import read_mask
-from vesselseg.io.nifti import write_nifti
 from vesselseg.io.scans import Scan
 
 

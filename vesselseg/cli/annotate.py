@@ -131,7 +131,7 @@ def _handed_out(outcome: "Outcome[Path]") -> int:
 
 
 def _start(arguments: Namespace) -> int:
-    from vesselseg.annotation.project import read_project
+    from vesselseg.annotation.project.folder import read_project
     from vesselseg.annotation.start import annotate_start
 
     status = _handed_out(annotate_start(**_options(arguments)))

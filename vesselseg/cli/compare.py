@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     from vesselseg.progress import command_line
-    from vesselseg.trainers.comparison import compare_runs
+    from vesselseg.trainers.engine.comparison import compare_runs
 
     table = compare_runs(arguments.dataset, workdir=arguments.workdir)
     print(table.drop(columns="model").to_string(index=False, float_format="{:.4g}".format))

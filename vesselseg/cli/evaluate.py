@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from vesselseg.cli.common import add_dataset_json, finish
 
 if TYPE_CHECKING:
-    from vesselseg.analysis.evaluation_summary import Evaluation
+    from vesselseg.analysis.metrics.summary import Evaluation
 
 _SHOWN_BY_CLASS = ["Dice", "clDice", "NSD", "ASSD_mm", "HD95_mm", "piece_error"]
 
@@ -35,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from vesselseg.analysis.evaluation import evaluate
+    from vesselseg.analysis.metrics.evaluation import evaluate
 
     evaluation = evaluate(
         arguments.references,
@@ -53,7 +53,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _print_means(evaluation: "Evaluation") -> None:
-    from vesselseg.analysis.metrics import COUNTS
+    from vesselseg.analysis.metrics.scores import COUNTS
 
     style = {"float_format": "{:.4g}".format, "na_rep": "-"}
     if len(means := evaluation.means) > 1:

@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from vesselseg.analysis.measurement import measure
+    from vesselseg.analysis.measurements.cohort import measure
     from vesselseg.io.files import printable
 
     options = {

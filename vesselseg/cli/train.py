@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from vesselseg.trainers.training import train
+    from vesselseg.trainers.engine.training import train
 
     trained = train(
         arguments.dataset,

@@ -11,11 +11,11 @@ from vesselseg.errors import InputError
 from vesselseg.inference.device import choose_device, choose_dtype, move_to
 from vesselseg.inference.model import Model
 from vesselseg.inference.model_file import ModelCard, read_card, read_network
-from vesselseg.inference.postprocessing import Postprocessing, for_ensemble
 from vesselseg.inference.predictor import Predictor
 from vesselseg.io.files import PathLike
 from vesselseg.io.model_paths import find_model_files
 from vesselseg.networks.base import Network
+from vesselseg.postprocessing.pipeline import Postprocessing, for_ensemble
 from vesselseg.preprocessing.prepare import prepare
 
 
@@ -84,14 +84,14 @@ def is_nnunet_model(model: Path) -> bool:
 def _load_nnunet(
     model: Path, folds: Sequence[int | str] | None, device: torch.device, dtype: torch.dtype, *, mirror: bool
 ) -> Model:
-    from vesselseg.inference.nnunet import NnUNetModel, read_nnunet_folder
-    from vesselseg.preprocessing.nnunet import prepare_as_nnunet
+    from vesselseg.nnunet.folder import read_nnunet_folder
+    from vesselseg.nnunet.preprocessing import prepare_as_nnunet
 
     folder = read_nnunet_folder(model, folds)
     predictor = ready_predictor(
         folder.networks, len(folder.labels.foreground), folder.patch_size, device, dtype
     )
-    return NnUNetModel(
+    return Model(
         channels=folder.channels,
         labels=folder.labels,
         prepare=partial(prepare_as_nnunet, settings=folder.preprocessing),

@@ -12,17 +12,18 @@ import torch
 
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Box, Grid, Shape, Spacing
-from vesselseg.inference.postprocessing import CERTAIN, Evidence, Postprocessing, postprocess
+from vesselseg.geometry.pieces import Pieces
 from vesselseg.inference.predictor import Predictor
 from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike
-from vesselseg.io.nifti import write_nifti
+from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.scans import Scan, as_scan
 from vesselseg.networks.base import class_probabilities
+from vesselseg.postprocessing.pipeline import CERTAIN, Evidence, Postprocessing, postprocess
 from vesselseg.preprocessing.prepare import Prepared
 
 if TYPE_CHECKING:
-    from vesselseg.analysis.gaps import Bridge
+    from vesselseg.analysis.gaps.bridges import Bridge
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +52,7 @@ class Model:
     predictor: Predictor
     postprocessing: Postprocessing
     files: Sequence[Path] = ()
+    keep_largest: Sequence[Sequence[int]] = ()
     # Threads take turns at the network, and read and write meanwhile.
     _turn: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
@@ -94,7 +96,11 @@ class Model:
             shares = shares[0] if len(shares) == 1 else np.moveaxis(shares, 0, -1)
         turned = Grid(indices.shape, layout.apply_to_affine(grid.affine, grid.shape))
         rows = [_bridge_row(bridge, turned) for bridge in bridges]
-        return Prediction(layout.undo(self._class_numbers(indices)), grid, shares, rows)
+        mask = self._class_numbers(indices)
+        for classes in self.keep_largest:
+            pieces = Pieces(np.isin(mask, classes))
+            mask[pieces.mask(pieces.sizes < pieces.sizes.max(initial=0))] = 0
+        return Prediction(layout.undo(mask), grid, shares, rows)
 
     def _weigh(self, prepared: Prepared, probabilities: bool) -> tuple[Evidence, np.ndarray | None]:
         predictor = self.predictor

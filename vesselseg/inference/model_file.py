@@ -9,12 +9,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from vesselseg.errors import InputError
-from vesselseg.inference.postprocessing import Postprocessing
 from vesselseg.io.files import atomic_path
 from vesselseg.io.json_files import validate
 from vesselseg.networks.base import Network
 from vesselseg.networks.registry import NETWORKS
 from vesselseg.planners.plan import Record, Size, Task
+from vesselseg.postprocessing.pipeline import Postprocessing
 
 _METADATA_KEY = "vesselseg"
 

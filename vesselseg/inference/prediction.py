@@ -7,12 +7,12 @@ from vesselseg.batch import Outcome
 from vesselseg.classical.regions import Regions
 from vesselseg.inference.loading import load_model
 from vesselseg.inference.model import Model, Prediction
-from vesselseg.inference.postprocessing import CERTAIN
 from vesselseg.io.cases import find_scans
 from vesselseg.io.files import PathLike, write_text
+from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.mask_folder import MaskFolder
-from vesselseg.io.nifti import write_nifti
 from vesselseg.io.scans import Scan, read_channels
+from vesselseg.postprocessing.pipeline import CERTAIN
 
 
 def predict(

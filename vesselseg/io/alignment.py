@@ -5,7 +5,7 @@ import numpy as np
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import nearest_layout
-from vesselseg.io.headers import corner_shifts
+from vesselseg.io.formats.headers import corner_shifts
 
 TOLERANCE = 0.1  # voxels, at the corners
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from vesselseg.errors import InputError
 from vesselseg.io.files import PathLike, naming, printable
-from vesselseg.io.formats import FORMAT_NAMES, faulty_case, is_dicom, split_ending
+from vesselseg.io.formats.names import FORMAT_NAMES, faulty_case, is_dicom, split_ending
 
 logger = logging.getLogger(__name__)
 

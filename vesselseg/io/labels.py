@@ -12,9 +12,9 @@ from vesselseg.geometry.grid import Grid
 from vesselseg.io.alignment import align
 from vesselseg.io.classes import HIGHEST_CLASS, Labels
 from vesselseg.io.files import PathLike, naming
-from vesselseg.io.formats import reader_name
+from vesselseg.io.formats.names import reader_name
+from vesselseg.io.formats.slicer import read_segmentation, read_segments, read_union
 from vesselseg.io.scans import IN_MEMORY, Scan, as_scan, read_scan
-from vesselseg.io.slicer import read_segmentation, read_segments, read_union
 from vesselseg.io.voxels import pieces
 
 _WHITE = (255, 65535)  # how image editors store a binary mask
@@ -37,7 +37,7 @@ def read_labels(path: PathLike, *, labels: Labels | None = None, onto: Grid | No
         if segments := read_segments(file):
             return _on_grid(Scan(*read_segmentation(file, segments, labels)), onto)
         if reader == "tiff" and onto is not None:
-            from vesselseg.io import tiff
+            from vesselseg.io.formats import tiff
 
             return _checked(Scan(*tiff.read(file, like=onto)), labels, onto)
     scan = read_scan(path)

@@ -11,7 +11,7 @@ from vesselseg import __version__, cluster
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.io.cases import refuse_overwriting
 from vesselseg.io.files import atomic_path, write_json
-from vesselseg.io.nifti import write_nifti
+from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.scans import Scan
 from vesselseg.io.stamps import content_digest, digest, file_stamp
 

@@ -15,8 +15,8 @@ from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import nearest_layout
 from vesselseg.io.alignment import align
 from vesselseg.io.files import PathLike, naming
-from vesselseg.io.formats import reader_name
-from vesselseg.io.headers import make_grid
+from vesselseg.io.formats.headers import make_grid
+from vesselseg.io.formats.names import reader_name
 from vesselseg.io.voxels import finite_voxels, naming_stream_faults
 
 IN_MEMORY = "The given image"
@@ -93,7 +93,7 @@ def as_scan(source: Any, affine: np.ndarray | None = None) -> Scan:
         elif hasattr(source, "dataobj"):
             voxels, grid = _from_nibabel(source)
         else:
-            voxels, grid = import_module("vesselseg.io.itk").from_image(source)
+            voxels, grid = import_module("vesselseg.io.formats.itk").from_image(source)
         voxels, missing = finite_voxels(voxels.reshape(grid.shape), IN_MEMORY, ours=False)
         return Scan(voxels, grid, missing)
 
@@ -104,7 +104,7 @@ def _reader(path: PathLike) -> ModuleType:
 
 
 def _from_nibabel(image: Any) -> tuple[np.ndarray, Grid]:
-    from vesselseg.io.nifti import grid_of
+    from vesselseg.io.formats.nifti import grid_of
 
     if "sform_code" in getattr(image.header, "keys", tuple)():
         image = type(image)(image.dataobj, image.affine, image.header)  # a header that is up to date

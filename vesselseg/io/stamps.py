@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from vesselseg.io.formats import split_ending
+from vesselseg.io.formats.names import split_ending
 
 _WITH_COMPANIONS = (".mhd", ".nhdr", ".tif", ".tiff")  # voxels or spacing lie in a second file
 

@@ -10,7 +10,7 @@ from isal import igzip, isal_zlib
 
 from vesselseg.errors import InputError
 from vesselseg.io.files import printable
-from vesselseg.io.headers import CUT_OFF, NOT_GREY
+from vesselseg.io.formats.headers import CUT_OFF, NOT_GREY
 
 logger = logging.getLogger(__name__)
 

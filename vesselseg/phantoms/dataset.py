@@ -7,7 +7,7 @@ import numpy as np
 
 from vesselseg.errors import InputError
 from vesselseg.io.files import PathLike, write_json
-from vesselseg.io.nifti import write_nifti
+from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.phantoms.generator import find_kind, label_names, make_phantom
 from vesselseg.progress import progress_bar
 

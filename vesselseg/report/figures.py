@@ -6,8 +6,8 @@ from statistics import fmean
 
 import numpy as np
 
-from vesselseg.analysis.measures import measure_mask
-from vesselseg.analysis.metrics import Scores, score_pair
+from vesselseg.analysis.measurements.tables import measure_mask
+from vesselseg.analysis.metrics.scores import Scores, score_pair
 from vesselseg.geometry.grid import Grid
 from vesselseg.io.classes import Labels
 from vesselseg.io.labels import count_classes

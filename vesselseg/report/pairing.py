@@ -7,7 +7,7 @@ from pathlib import Path
 from vesselseg.errors import InputError
 from vesselseg.io.cases import CHANNEL_SUFFIX, find_masks, find_scans, scans_in
 from vesselseg.io.files import PathLike, printable
-from vesselseg.io.formats import split_ending
+from vesselseg.io.formats.names import split_ending
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vesselseg.analysis.evaluation import find_labels
+from vesselseg.analysis.metrics.evaluation import find_labels
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.errors import InputError, listed, unknown_name
 from vesselseg.io.cases import refuse_overwriting

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vesselseg.analysis.voxels import nonzero_points
+from vesselseg.analysis.sparse.voxels import nonzero_points
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import ZYX, nearest_layout

@@ -1,0 +1,1 @@
+"""Cases, patch sampling, warping and augmentation."""

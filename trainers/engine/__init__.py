@@ -1,0 +1,1 @@
+"""What runs a method: the loop, optimisers, checkpoints, history and calibration."""

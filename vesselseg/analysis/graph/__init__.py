@@ -1,0 +1,1 @@
+"""From a mask to the graph of its centrelines."""

@@ -1,0 +1,88 @@
+"""Where branch points and end points lie, judged from the fitted cores of the segments."""
+
+import numpy as np
+
+from vesselseg.analysis.graph.structure import Graph
+from vesselseg.analysis.sparse.arrays import dot, maxima_by, means_by, norm, sums_by, unit
+from vesselseg.analysis.sparse.voxels import VoxelSet, voxels_at, within
+from vesselseg.geometry.grid import Grid
+
+_STAY = 0.01  # the pull of a junction's thinned place, against 1 for each axis
+_WAY = np.linspace(0, 1, 17)  # where a junction's move is checked against the mask
+
+
+def node_places(thinned: Graph, cores: Graph, vessel: VoxelSet, owners: np.ndarray, grid: Grid) -> np.ndarray:
+    """For each arm, the place of its node. `owners` has a point of `cores` for each vessel voxel."""
+    places = cores.points[cores.arm_points]
+    seams, forks, tips = map(np.flatnonzero, (cores.degrees == 2, cores.degrees > 2, cores.degrees == 1))
+    places[seams] = (places[seams] + places[seams ^ 1]) / 2
+    places[forks] = _branch_points(cores.arms(forks), thinned.arms(forks), vessel, grid)
+    tip_of, voxels = _tip_voxels(cores, tips, owners)
+    places[tips] = _end_points(
+        cores.arms(tips), tip_of, grid.to_patient(vessel.points_of(vessel.keys[voxels])), grid
+    )
+    return places
+
+
+def _branch_points(arms: Graph, thinned: Graph, vessel: VoxelSet, grid: Grid) -> np.ndarray:
+    """Each goes to where its arms' axes come closest, as far as that is near and in the mask."""
+    voxel = max(grid.spacing)
+    _, one_arm, node_of = np.unique(arms.nodes[:, 0], return_index=True, return_inverse=True)
+    origins, radii = thinned.points[thinned.firsts[one_arm]], thinned.radii[thinned.firsts[one_arm]]
+    shifts = _meeting_points(arms, node_of, origins, voxel)
+    shifts *= ((3 * radii + 2 * voxel) / norm(shifts).clip(min=voxel)).clip(max=1)[:, None]
+    inside = vessel.holds(voxels_at(origins + _WAY[1:, None, None] * shifts, grid))
+    return (origins + _WAY[np.logical_and.accumulate(inside).sum(axis=0), None] * shifts)[node_of]
+
+
+def _meeting_points(arms: Graph, node_of: np.ndarray, origins: np.ndarray, voxel: float) -> np.ndarray:
+    """The least-squares points, from `origins`. A short arm's axis is unsure and counts for less."""
+    spans = (4 * arms.radii[arms.firsts]).clip(min=6 * voxel)
+    offsets, headings = arms.points[arms.firsts] - origins[node_of], arms.headings(spans)
+    bends = headings - arms.headings(2 * spans)  # over a span, and taken to go on
+    headings = unit(headings + bends * (1 + norm(offsets) / spans)[:, None])
+    trust = (arms.lengths / spans).clip(max=1) ** 2
+    across = (np.eye(3) - headings[:, :, None] * headings[:, None]) * trust[:, None, None]
+    normals = _STAY * np.eye(3) + sums_by(node_of, across.reshape(-1, 9), len(origins)).reshape(-1, 3, 3)
+    pulls = sums_by(node_of, dot(across, offsets[:, None]), len(origins))
+    return np.linalg.solve(normals, pulls[..., None])[..., 0]
+
+
+def _tip_voxels(cores: Graph, tips: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of a place in `tips` and a voxel, for those whose owner lies within a radius of that tip."""
+    tip_of_arm = np.full(2 * len(cores), -1)
+    tip_of_arm[tips] = np.arange(len(tips))
+    arms = 2 * cores.segments + np.arange(2)[:, None]
+    lasts = cores.arm_points[arms]
+    near = (tip_of_arm[arms] >= 0) & (norm(cores.points - cores.points[lasts]) <= cores.radii[lasts])
+    sides, voxels = np.nonzero(near[:, owners])
+    return tip_of_arm[arms[sides, owners[voxels]]], voxels
+
+
+def _end_points(arms: Graph, arm_of: np.ndarray, voxels: np.ndarray, grid: Grid) -> np.ndarray:
+    """A cut vessel ends on the cut, and a rounded one at the centre of its cap: whichever fits better.
+
+    `voxels` (N, 3), in mm, lie around the starts of the arms `arm_of` (N,).
+    """
+    lasts, radii, voxel = arms.points[arms.firsts], arms.radii[arms.firsts], max(grid.spacing)
+    headings = arms.headings((1.5 * radii).clip(min=3 * voxel))
+    offsets = voxels - lasts[arm_of]
+    beyond = dot(offsets, headings[arm_of]) > 0
+    arm_of, offsets = arm_of[beyond], offsets[beyond]
+    headings = unit(headings * radii[:, None] + means_by(arm_of, offsets, len(arms)))
+    ahead = dot(offsets, headings[arm_of])
+    furthest, counts = maxima_by(arm_of, ahead, len(arms)), np.bincount(arm_of, minlength=len(arms))
+
+    def in_scan(distances: np.ndarray) -> np.ndarray:
+        return within(voxels_at(lasts + headings * distances[:, None], grid), grid.shape)
+
+    # Both shapes get the volume of the voxels, so the one that leaves fewer of them out fits better.
+    cuts = np.minimum(counts * grid.voxel_volume / (np.pi * radii**2), furthest + voxel / 2)
+    least = furthest - radii / 3 - voxel / 2  # a flattened vessel holds less than its radius says
+    cuts = np.where((least > cuts) & in_scan(least), least, cuts)
+    caps = (cuts - 2 / 3 * radii).clip(min=0)
+    room = radii[arm_of] ** 2 - (dot(offsets, offsets) - ahead**2)
+    beyond_cut = np.bincount(arm_of, (ahead > cuts[arm_of]) | (room < 0), len(arms))
+    beyond_cap = np.bincount(arm_of, (ahead - caps[arm_of]).clip(min=0) ** 2 > room, len(arms))
+    is_cut = ~in_scan(cuts + voxel / 2) | (beyond_cut < beyond_cap)
+    return lasts + headings * np.where(is_cut, cuts, caps)[:, None]

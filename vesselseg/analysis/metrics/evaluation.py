@@ -1,0 +1,216 @@
+"""Score files of predicted masks against their references."""
+
+import logging
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, Field
+from safetensors import SafetensorError, safe_open
+
+from vesselseg.analysis.metrics.scores import (
+    COUNTS,
+    METRICS,
+    Scores,
+    absent_class,
+    default_tolerance,
+    score_pair,
+)
+from vesselseg.analysis.metrics.summary import Evaluation, summary_of
+from vesselseg.batch import run_cases
+from vesselseg.classical.regions import Regions
+from vesselseg.datasets.dataset_json import DatasetJson
+from vesselseg.errors import InputError
+from vesselseg.io.alignment import align
+from vesselseg.io.cases import find_masks, refuse_overwriting
+from vesselseg.io.classes import Labels
+from vesselseg.io.files import PathLike, naming, printable, write_json
+from vesselseg.io.formats.names import reader_name
+from vesselseg.io.json_files import read_json
+from vesselseg.io.labels import read_labels
+from vesselseg.io.model_paths import find_model_files
+from vesselseg.io.scans import Scan
+from vesselseg.io.tables import write_csv
+
+logger = logging.getLogger(__name__)
+
+Masks = PathLike | Mapping[str, PathLike]  # a file, a folder, or the file of each case
+
+_KEYS = ["case", "label", "name"]
+
+
+@dataclass(frozen=True)
+class _Case:
+    by_class: dict[int, Scores]
+    scored_voxels: int
+    tolerance_mm: float
+
+
+def evaluate(
+    references: Masks,
+    predictions: Masks,
+    output: PathLike | None = None,
+    *,
+    labels: Labels | PathLike | None = None,
+    masks: PathLike | None = None,
+    model: PathLike | None = None,
+    tolerance_mm: float | None = None,
+    skip_missing: bool = False,
+) -> Evaluation:
+    """Score each reference's prediction, and write summary.json and metrics.csv if there is an `output`.
+
+    `labels` may be a dataset.json. By default it is the one beside the references' folder, or else the
+    classes are those that occur. Voxels outside `masks` are ignored. A `model` adds DSCLog. A reference with
+    no prediction is a failed case, unless `skip_missing`.
+    """
+    if tolerance_mm is not None and not 0 <= tolerance_mm < math.inf:
+        raise InputError(f"The tolerance is a distance of 0 mm or more, not {tolerance_mm}.")
+    truths, guesses = _paired(references, predictions, skip_missing)
+    declared = find_labels(labels, next(iter(truths.values())))
+    regions = Regions(masks)
+    parameters = None if model is None else count_parameters(model)
+    files = [] if output is None else _output_files(Path(output))
+    refuse_overwriting(files, [*truths.values(), *guesses.values(), *regions.inputs])
+
+    def score(case: str) -> _Case:
+        if case not in guesses:
+            raise InputError(
+                f"There is no prediction for {truths[case]}. Predict it, or skip it with --chill."
+            )
+        reference, prediction = _on_one_grid(truths[case], guesses[case], declared)
+        return _score(reference, prediction, declared, regions.of(case, reference), tolerance_mm)
+
+    outcome = run_cases(score, truths, title="Scoring")
+    table = _tabulate(outcome.done, declared)
+    if parameters:
+        table.insert(len(_KEYS) + len(METRICS), "DSCLog", 100 * table["Dice"] / math.log10(parameters))
+    done = {case: (truths[case], guesses[case]) for case in outcome.done}
+    evaluation = Evaluation(done, outcome.failed, table=table)
+    if files:
+        write_json(files[0], summary_of(evaluation))
+        write_csv(files[1], table)
+    return evaluation
+
+
+class _ModelSize(BaseModel):
+    parameters: int = Field(gt=1)
+
+
+def count_parameters(model: PathLike) -> int:
+    """The size of one of a model's networks, from its file's header."""
+    file = find_model_files(model)[0]
+    with naming(file):
+        try:
+            with safe_open(file, "numpy") as stored:
+                return _ModelSize.model_validate_json(
+                    (stored.metadata() or {}).get("vesselseg", "")
+                ).parameters
+        except (SafetensorError, ValueError):
+            raise InputError("It is damaged, or is no model that `vesselseg train` wrote.") from None
+
+
+def _paired(
+    references: Masks, predictions: Masks, skip_missing: bool
+) -> tuple[dict[str, Path], dict[str, Path]]:
+    """The files of each side by case. Two single files are a pair whatever their names."""
+    truths, guesses = _by_case(references), _by_case(predictions)
+    if _is_file(references) and _is_file(predictions):
+        return truths, dict(zip(truths, guesses.values(), strict=True))
+    if not truths.keys() & guesses.keys() and not isinstance(references, Mapping):
+        raise InputError(
+            f"No prediction is named like a reference: {_some(guesses)} against {_some(truths)}. "
+            "Check the two folders."
+        )
+    if skip_missing or _is_file(predictions):
+        truths = {case: path for case, path in truths.items() if case in guesses}
+    if not truths:
+        raise InputError("There is no case to score.")
+    unscored = {case: path for case, path in guesses.items() if case not in truths}
+    if unscored and not isinstance(references, Mapping) and not _is_file(references):
+        logger.warning("These predictions have no reference and are not scored: %s.", _some(unscored))
+    return truths, guesses
+
+
+def _by_case(source: Masks) -> dict[str, Path]:
+    if isinstance(source, Mapping):
+        return {case: path if isinstance(path, Path) else Path(path) for case, path in source.items()}
+    return find_masks(source)
+
+
+def _is_file(source: Masks) -> bool:
+    return not isinstance(source, Mapping) and Path(source).is_file()
+
+
+def _some(cases: dict[str, Path]) -> str:
+    return printable(", ".join(list(cases)[:5]) + (f" and {len(cases) - 5} more" if len(cases) > 5 else ""))
+
+
+def find_labels(labels: Labels | PathLike | None, reference: Path) -> Labels | None:
+    """The given classes, or those of the given dataset.json, or of the one beside the reference's folder."""
+    if labels is None:
+        labels = Path(os.path.normpath(reference.absolute())).parent.parent / "dataset.json"
+        if not labels.is_file():
+            return None
+        logger.info("The classes are those of %s.", printable(labels))
+    return labels if isinstance(labels, Labels) else Labels(names=read_json(labels, DatasetJson).labels)
+
+
+def _output_files(output: Path) -> list[Path]:
+    """nnU-Net's -o names the summary itself."""
+    summary = output if output.suffix == ".json" else output / "summary.json"
+    return [summary, summary.with_name("metrics.csv")]
+
+
+def _on_one_grid(reference: Path, prediction: Path, labels: Labels | None) -> tuple[Scan, Scan]:
+    """Both maps on the reference's grid, or on the prediction's if the reference is cropped to a box."""
+    truth = read_labels(reference, labels=labels)
+    guess = read_labels(
+        prediction, labels=labels, onto=truth.grid if reader_name(prediction) == "tiff" else None
+    )
+    grid = guess.grid if guess.voxels.size > truth.voxels.size else truth.grid
+    with naming(f"{prediction} against {reference}"):
+        truth, guess = (
+            Scan(align(scan.voxels, scan.grid, grid, may_be_cropped=True), grid) for scan in (truth, guess)
+        )
+    return truth, guess
+
+
+def _score(
+    reference: Scan,
+    prediction: Scan,
+    labels: Labels | None,
+    region: np.ndarray | None,
+    tolerance: float | None,
+) -> _Case:
+    ignored = None if region is None else ~region
+    if labels and labels.ignore is not None:
+        unlabelled = reference.voxels == labels.ignore
+        ignored = unlabelled if ignored is None else ignored | unlabelled
+    tolerance = default_tolerance(reference.grid) if tolerance is None else tolerance
+    by_class = score_pair(
+        reference.voxels,
+        prediction.voxels,
+        reference.grid.affine,
+        classes=labels.foreground.values() if labels else None,
+        ignored=ignored,
+        tolerance_mm=tolerance,
+    )
+    scored = reference.voxels.size - (0 if ignored is None else int(np.count_nonzero(ignored)))
+    return _Case(by_class, scored, tolerance)
+
+
+def _tabulate(cases: dict[str, _Case], labels: Labels | None) -> pd.DataFrame:
+    found = sorted({value for case in cases.values() for value in case.by_class}) or [1]
+    classes = labels.foreground if labels else {str(value): value for value in found}
+    rows = [
+        dict(zip(_KEYS, (name, value, class_name), strict=True))
+        | case.by_class.get(value, absent_class(case.scored_voxels))
+        | {"NSD_tolerance_mm": case.tolerance_mm}
+        for name, case in cases.items()
+        for class_name, value in classes.items()
+    ]
+    return pd.DataFrame(rows, columns=[*_KEYS, *METRICS, *COUNTS, "NSD_tolerance_mm"])

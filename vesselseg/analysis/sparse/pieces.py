@@ -1,0 +1,37 @@
+"""Connected parts of a sparse mask and of its background, found from their runs along the last axis."""
+
+import numpy as np
+
+from vesselseg.analysis.sparse.arrays import linked_groups, ranges
+from vesselseg.analysis.sparse.voxels import VoxelSet
+
+_ONWARD = np.array([0, 0, 1])
+
+
+def count_pieces(mask: VoxelSet) -> int:
+    """How many 26-connected pieces the mask has."""
+    plane, row, _ = mask.strides
+    shifts = [row, plane - row, plane, plane + row]
+    return int(_groups(*_runs(mask), shifts, slack=1).max(initial=-1)) + 1
+
+
+def cavities(mask: VoxelSet) -> np.ndarray:
+    """The keys of the empty voxels that have no way out through faces."""
+    starts, stops = _runs(mask)
+    starts, stops = np.append(0, stops), np.append(starts, mask.filled.size)
+    enclosed = _groups(starts, stops, list(mask.strides[:2]), slack=0) > 0
+    return ranges(starts[enclosed], (stops - starts)[enclosed])
+
+
+def _runs(mask: VoxelSet) -> tuple[np.ndarray, np.ndarray]:
+    """The first key of each unbroken row of voxels, and the key after its last."""
+    return mask.keys.compress(mask.is_exposed(-_ONWARD)), mask.keys.compress(mask.is_exposed(_ONWARD)) + 1
+
+
+def _groups(starts: np.ndarray, stops: np.ndarray, shifts: list[int], *, slack: int) -> np.ndarray:
+    """A group for each run. Two belong together if one, shifted and longer by `slack`, meets the other."""
+    moves = np.array(shifts)[:, None]
+    firsts = np.searchsorted(stops, starts + moves - slack, side="right").ravel()
+    counts = np.searchsorted(starts, stops + moves + slack).ravel() - firsts
+    runs = np.tile(np.arange(len(starts)), len(shifts))
+    return linked_groups(np.array([np.repeat(runs, counts), ranges(firsts, counts)]).T, len(starts))

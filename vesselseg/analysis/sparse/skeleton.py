@@ -1,0 +1,48 @@
+"""The centreline voxels of a mask, and the vessel's radius at each."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from vesselseg.analysis.sparse.arrays import nearest, quick_tree
+from vesselseg.analysis.sparse.thinning import thin
+from vesselseg.analysis.sparse.voxels import VoxelSet, nonzero_points, within
+
+_CLIMBS = (0.3, 0.15, 0.1, 0)  # a thinned line lies off the axis: steps away from the wall, in radii
+_WALL_BEFORE_BACKGROUND = 0.2  # voxels
+
+
+def centreline_points(mask: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
+    """The points of `centreline`, in half its time."""
+    return thin(nonzero_points(mask), spacing)
+
+
+def centreline(
+    mask: np.ndarray, spacing: Sequence[float], *, most: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The indices (N, 3) of a one-voxel-thin line through every vessel, and the radii (N,) there in mm.
+
+    Every voxel of `mask` that is not 0 is vessel. The lines keep its pieces and loops. The radii are quick
+    inscribed ones, good to half a voxel; `graph_fitting` makes them exact. `most` asks for an even sample.
+    """
+    points = nonzero_points(mask)
+    line = thin(points, spacing)
+    if most:
+        line = line[:: len(line) // most + 1]
+    return line, inscribed_radii(line, VoxelSet(points), mask.shape, spacing)
+
+
+def inscribed_radii(
+    line: np.ndarray, vessel: VoxelSet, shape: tuple[int, ...], spacing: Sequence[float]
+) -> np.ndarray:
+    """The radius in mm of the widest ball near each index of `line` (N, 3). The scan's edge is no wall."""
+    halo = vessel.points_of(vessel.halo())
+    in_scan = within(halo, shape)
+    background = halo[in_scan] if in_scan.any() else halo
+    tree, places = quick_tree(background * spacing), line * np.array(spacing, float)
+    widest = np.zeros(len(line))
+    for climb in _CLIMBS:
+        distances, walls = nearest(tree, places)
+        widest = np.maximum(widest, distances)
+        places += climb * (places - tree.data[walls])
+    return widest - _WALL_BEFORE_BACKGROUND * min(spacing)

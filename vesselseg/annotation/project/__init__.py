@@ -1,0 +1,1 @@
+"""An annotation project's files and state."""

@@ -1,0 +1,59 @@
+"""Handing cases out, so that a case's folder appears whole or not at all."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from vesselseg.annotation.project.desk import write_desk
+from vesselseg.annotation.project.folder import Project
+from vesselseg.annotation.project.state import Handout
+from vesselseg.batch import Outcome, run_cases
+from vesselseg.errors import InputError
+from vesselseg.io.formats.nifti import write_nifti
+from vesselseg.io.scans import Scan, read_scan
+
+if TYPE_CHECKING:
+    from vesselseg.annotation.selection.doubt import Doubt
+
+# From a case's name and scan: its draft, and the doubt of the model that made it, if one did.
+Drafter = Callable[[str, Scan], tuple[np.ndarray, "Doubt | None"]]
+
+
+def asked_for(project: Project, cases: Sequence[str]) -> list[str]:
+    """Those of the named cases that are not with a person already."""
+    names = project.named(cases)
+    for case in names:
+        if project.state.cases[case].label and not project.desk(case).exists():
+            raise InputError(
+                f"{case} has a label. Correct a copy of {project.label(case)}, and accept it with --file."
+            )
+    return [case for case in names if not project.is_taken(case)]
+
+
+def hand_out(project: Project, cases: Sequence[str], drafter: Drafter) -> Outcome[Path]:
+    """Gives each case's folder."""
+    unfinished = project.work / "handouts"
+    shutil.rmtree(unfinished, ignore_errors=True)
+
+    def build(case: str) -> Handout:
+        scan = read_scan(project.scan(case))
+        draft, doubt = drafter(case, scan)
+        write_nifti(project.draft(case), draft, scan.grid)
+        return Handout(
+            round=project.round,
+            origin="model" if doubt else "filter",
+            uncertainty=doubt.uncertainty if doubt else None,
+            seen=write_desk(unfinished / case, case, scan, draft, project.labels, doubt),
+        )
+
+    built = run_cases(build, cases, title="Drafting")
+    for case, handout in built.done.items():
+        project.state.cases[case].handout = handout
+    project.save()  # first: a record without its folder counts for nothing
+    for case in built.done:
+        project.desk(case).parent.mkdir(exist_ok=True)
+        (unfinished / case).rename(project.desk(case))
+    return Outcome({case: project.desk(case) for case in built.done}, built.failed)

@@ -1,0 +1,1 @@
+"""Choosing the cases and places that are most worth correcting."""

@@ -1,0 +1,1 @@
+"""Training datasets: layouts, dataset.json, splits and checks of labels."""

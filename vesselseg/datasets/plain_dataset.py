@@ -1,0 +1,72 @@
+"""What dataset.json would say, worked out from the files of a dataset that has none."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import multimode
+
+from vesselseg.batch import run_cases
+from vesselseg.errors import InputError
+from vesselseg.io.cases import CHANNEL_SUFFIX, volumes_in
+from vesselseg.io.classes import Labels
+from vesselseg.io.formats.slicer import plain_name, read_segments
+from vesselseg.io.labels import count_classes, read_labels
+from vesselseg.io.modality import guess_modality
+from vesselseg.io.scans import read_grid, read_scan
+
+logger = logging.getLogger(__name__)
+
+_SCANS_LOOKED_AT = 5
+
+
+def count_channels(images: Path, labels: Path) -> int:
+    """The most usual number of numbered files that share the name of a label."""
+    labelled = {stem for stem, _ in volumes_in(labels)}
+    matches = (CHANNEL_SUFFIX.fullmatch(stem) for stem in {stem for stem, _ in volumes_in(images)} - labelled)
+    files = Counter(named[1] for named in matches if named and named[1] in labelled)
+    return max(multimode(files.values()), default=1)
+
+
+def guess_channel_name(scans: Sequence[Path]) -> str:
+    """`CT` or `intensity`, if some scans spread over the list all say the same."""
+    chosen = {str(path): path for path in scans[:: math.ceil(len(scans) / _SCANS_LOOKED_AT) or 1]}
+    outcome = run_cases(lambda name: guess_modality(read_scan(chosen[name]).voxels), chosen, title="Sampling")
+    guesses = set(outcome.done.values())
+    if not guesses:  # the faults of these scans come out when they are read in earnest
+        return "intensity"
+    if len(guesses) > 1 or not (name := guesses.pop()):
+        raise InputError(
+            "There is no dataset.json, and the voxels do not show whether the scans are CT. Say what they "
+            "are with --modality: CT for Hounsfield units, or any other word, such as MRA."
+        )
+    logger.info(
+        "The scans look like %s. --modality overrules this.", name if name == "CT" else "MR or microscopy"
+    )
+    return name
+
+
+def find_classes(files: dict[str, tuple[Path, Path]]) -> Labels:
+    """The classes that occur, given each case's first image and label. Slicer's segments keep their names."""
+
+    def classes_of(case: str) -> list[int] | list[str]:
+        image, label = files[case]
+        if segments := read_segments(label):
+            return [segment.name for segment in segments]
+        return list(count_classes(read_labels(label, onto=read_grid(image)).voxels))
+
+    found = [
+        one for classes in run_cases(classes_of, files, title="Reading").done.values() for one in classes
+    ]
+    values = sorted({one for one in found if isinstance(one, int)})
+    segments = {plain_name(one): one for one in found if isinstance(one, str)}
+    segments.pop("background", None)
+    if values and len(segments) > 1:
+        raise InputError(
+            "Some labels have named segments and some only numbers. Pair them in a dataset.json."
+        )
+    if segments.keys() - {"ignore"} and not values:
+        return Labels(names={segments[name]: value for value, name in enumerate(sorted(segments), 1)})
+    values = values or [1]
+    return Labels(names={"vessel" if len(values) == 1 else f"class_{value}": value for value in values})

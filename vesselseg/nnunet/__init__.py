@@ -1,0 +1,1 @@
+"""All that knows nnU-Net's plans, checkpoints, networks and preprocessing."""
