@@ -19,7 +19,7 @@ class Comparison:
 
     predicted: Tensor  # (N, classes, ...): probabilities
     true: Tensor  # (N, classes, ...): one-hot
-    surprise: Tensor  # (N, 1, ...): minus the log-probability of the true class
+    negative_log_likelihood: Tensor  # (N, 1, ...): minus the log-probability of the true class
     counted: Tensor  # (N, 1, ...): 1 where not ignored
     codes: Tensor
 
@@ -30,8 +30,10 @@ class Comparison:
         counted = (classes != IGNORED).float()
         true = one_hot(classes, logits.shape[1])
         normalizer = log_normalizer(logits)
-        surprise = normalizer - (logits * true).sum(1, keepdim=True)
-        return cls((logits - normalizer).exp() * counted, true, surprise * counted, counted, codes)
+        negative_log_likelihood = normalizer - (logits * true).sum(1, keepdim=True)
+        return cls(
+            (logits - normalizer).exp() * counted, true, negative_log_likelihood * counted, counted, codes
+        )
 
     def mean(self, per_voxel: Tensor) -> Tensor:
         return per_voxel.sum() / self.counted.sum().clamp(min=1)
@@ -57,7 +59,7 @@ def one_hot(classes: Tensor, count: int) -> Tensor:
 
 
 def cross_entropy(comparison: Comparison) -> Tensor:
-    return comparison.mean(comparison.surprise)
+    return comparison.mean(comparison.negative_log_likelihood)
 
 
 def dice_loss(comparison: Comparison) -> Tensor:
@@ -76,6 +78,6 @@ def exponential_logarithmic_loss(
 ) -> Tensor:
     """HessNet's loss: the square roots of the cross-entropy and of minus the log Tversky index."""
     weights = comparison.counted + (vessel_weight - 1) * comparison.true.sum(1, keepdim=True)
-    per_voxel = comparison.mean(weights * (comparison.surprise.clamp(min=0) + _TINY).sqrt())
+    per_voxel = comparison.mean(weights * (comparison.negative_log_likelihood.clamp(min=0) + _TINY).sqrt())
     overlap = (_TINY - comparison.tversky(false_positive_weight).clamp(max=1).log()).sqrt()
     return voxel_weight * per_voxel + (1 - voxel_weight) * comparison.over_present_classes(overlap)

@@ -22,7 +22,7 @@ from vesselseg.trainers.data.batches import batches
 from vesselseg.trainers.data.cases import CaseStore, Roles
 from vesselseg.trainers.engine.checkpoint import save_checkpoint
 from vesselseg.trainers.engine.history import History
-from vesselseg.trainers.engine.optimizers import SCHEDULES, forget_faster
+from vesselseg.trainers.engine.optimizers import SCHEDULES, raise_weight_decay
 from vesselseg.trainers.engine.stopping import agreed, deferred_signals
 
 logger = logging.getLogger(__name__)
@@ -121,7 +121,7 @@ class Loop:
             for group, base_rate in zip(optimizer.param_groups, base_rates, strict=True):
                 group["lr"] = base_rate * rate
             if self.step == self.settings.forget_after:
-                forget_faster(optimizer, base_rates, self.step)
+                raise_weight_decay(optimizer, base_rates, self.step)
         batch["spent"] = torch.full((), self.spent, device=self.device)
         self.trainer.zero_grad()
         try:

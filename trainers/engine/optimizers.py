@@ -58,7 +58,7 @@ class Muon(torch.optim.Optimizer):
                 weight.sub_(update.reshape(direction.shape).movedim(-1, 1), alpha=size)
 
 
-def forget_faster(optimizer: torch.optim.Optimizer, base_rates: Sequence[float], steps: int) -> None:
+def raise_weight_decay(optimizer: torch.optim.Optimizer, base_rates: Sequence[float], steps: int) -> None:
     """Raise weight decay until weights last about half of `steps`, which is too short to memorise cases."""
     if isinstance(optimizer, Muon | torch.optim.AdamW):  # whose decay is a share of the learning rate
         for group, rate in zip(optimizer.param_groups, base_rates, strict=True):
