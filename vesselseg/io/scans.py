@@ -100,7 +100,7 @@ def as_scan(source: Any, affine: np.ndarray | None = None) -> Scan:
 
 def _reader(path: PathLike) -> ModuleType:
     """Each format's libraries are imported only when a file needs them."""
-    return import_module(f"vesselseg.io.{reader_name(path)}")
+    return import_module(f"vesselseg.io.formats.{reader_name(path)}")
 
 
 def _from_nibabel(image: Any) -> tuple[np.ndarray, Grid]:
