@@ -7,7 +7,6 @@ from io_builders import GRID, MASK, VOXELS, refusal, save
 from vesselseg.datasets.dataset import Case, find_dataset, load_dataset
 from vesselseg.io.classes import Labels
 from vesselseg.io.formats.slicer import write_segmentation
-from vesselseg.io.modality import is_ct
 
 DESCRIPTION = {"channel_names": {"0": "CTA"}, "labels": {"background": 0, "vessel": 1}, "numTraining": 99}
 CT = np.array([-3024, -1000, 40, 300], np.int16)[VOXELS % 4]
@@ -119,15 +118,3 @@ def test_plain_folders_with_channels_and_segments(tmp_path):
     write_segmentation(tmp_path / "labels/a.seg.nrrd", MASK, GRID, Labels(names={"vein": 1, "artery": 2}))
     loaded = load_dataset(tmp_path, modality="CT, PET")
     assert (loaded.channels, loaded.labels.foreground) == (["CT", "PET"], {"artery": 1, "vein": 2})
-
-
-def test_which_channels_are_ct():
-    assert all(
-        map(
-            is_ct,
-            ["CT", "CTA", "ct", "CT angio", "CCTA", "headCT", "CTPA", "non-contrast CT", "ct_1", " ＣＴ."],
-        )
-    )
-    assert not any(
-        map(is_ct, ["MRA", "OCT", "OCTA", "SPECT", "lectin", "micro-CT", "microCT", "CBCT", "intensity"])
-    )

@@ -6,12 +6,12 @@ import numpy as np
 from scipy.ndimage import binary_fill_holes, distance_transform_edt
 
 from vesselseg.classical.gaussian import smooth
-from vesselseg.classical.levels import in_hounsfield_units, sample
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid, Shape
 from vesselseg.geometry.orientation import nearest_layout
 from vesselseg.geometry.pieces import Pieces
 from vesselseg.geometry.resampling import fill_from_slabs, linear_weights, resample_slabs, slabs_of
+from vesselseg.io.modality import guess_modality
 from vesselseg.io.scans import Scan
 
 _ADULT_VIEW = 180  # in a narrower field of view, every length below shrinks in step
@@ -74,7 +74,7 @@ def with_surface_vessels(brain: np.ndarray, grid: Grid) -> np.ndarray:
 
 def brain_mask(scan: Scan) -> np.ndarray:
     """The brain and the vessels on it, as booleans on the scan's grid. The skull must be dark, as in MR."""
-    if in_hounsfield_units(sample(scan.voxels.T)):
+    if guess_modality(scan.voxels) == "CT":
         raise InputError(f"The classical brain mask is for head MRA, but this scan is CT. {_CURE}")
     coarse = _Coarse.over(scan.grid)
     image = coarse.shrink(scan.voxels)

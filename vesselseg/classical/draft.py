@@ -11,7 +11,6 @@ import numpy as np
 from vesselseg.batch import MOST_WORKERS, Outcome, usable_cores
 from vesselseg.classical.angiogram import Angiogram
 from vesselseg.classical.frangi import FULL
-from vesselseg.classical.levels import in_hounsfield_units, sample
 from vesselseg.classical.methods import METHODS
 from vesselseg.classical.regions import Regions
 from vesselseg.errors import InputError, unknown_name
@@ -21,6 +20,7 @@ from vesselseg.io.cases import find_scans
 from vesselseg.io.files import PathLike, printable
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.mask_folder import MaskFolder
+from vesselseg.io.modality import guess_modality
 from vesselseg.io.scans import Scan, as_scan, read_scan
 
 logger = logging.getLogger(__name__)
@@ -132,7 +132,7 @@ def _check_options(method: str, scales: Sequence[float] | None) -> None:
 
 def _with_bright_vessels(volume: np.ndarray, dark: bool) -> tuple[np.ndarray, bool]:
     """The volume to filter, and whether it is CT with bright vessels. CT is windowed, filler and all."""
-    is_ct = in_hounsfield_units(sample(volume))
+    is_ct = guess_modality(volume) == "CT"
     if is_ct:
         volume = volume.clip(_AIR_HU if dark else _FAT_HU, _BONE_HU)
     return (np.negative(volume, dtype=np.float32), False) if dark else (volume, is_ct)

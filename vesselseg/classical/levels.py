@@ -36,16 +36,6 @@ def otsu(values: np.ndarray) -> float:
     return float(levels[np.argmax(excess**2 / (below * (len(values) - below)))])
 
 
-def in_hounsfield_units(values: np.ndarray) -> bool:
-    """Whether sampled voxels show CT's peaks of air and of soft tissue, with a valley between them."""
-    air, valley, tissue = (
-        np.count_nonzero((low < values) & (values <= high))
-        for low, high in ((-np.inf, -850), (-500, -300), (-150, 150))
-    )
-    under_air = np.count_nonzero((values.min() < values) & (values < -1200))  # any filler aside
-    return bool(air > max(valley, 20 * under_air) and tissue > 4 * valley)
-
-
 def _quantiles(values: np.ndarray, *shares: float) -> list[float]:
     """The nearest values to some quantiles, by sorting, which is many times faster than `np.quantile`."""
     return np.sort(values)[np.rint(np.multiply(shares, len(values) - 1)).astype(int)].tolist()

@@ -9,6 +9,7 @@ import numpy as np
 _CT_WORD = re.compile(r"(?:c|ce|nc|ne|md|ms|de|4d|3d|ld)?ct(?:a|v|p|pa|ca|ang\w*|scan)?|hu|hounsfield")
 _NOT_HOUNSFIELD = {"micro", "µ", "μ", "u", "nano", "cone", "non", "not"}
 _SAMPLES = 200_000
+_LEAST_AIR = 0.001  # share of the voxels, so that a few outliers do not pass for air
 
 
 def is_ct(channel_name: str) -> bool:
@@ -22,18 +23,34 @@ def is_ct(channel_name: str) -> bool:
 
 
 def guess_modality(voxels: np.ndarray) -> str | None:
-    """`CT` for Hounsfield units, `intensity` for what is clearly not CT, and None if it could be either."""
-    flat = voxels.ravel(order="K")
-    values = flat[np.random.default_rng(0).integers(flat.size, size=_SAMPLES)].astype(np.float32)
+    """Tell from its voxels whether a scan is in Hounsfield units.
+
+    Parameters
+    ----------
+    voxels : ndarray of any shape
+        The scan's values, with any slope and intercept applied.
+
+    Returns
+    -------
+    str or None
+        "CT" if there are peaks of air and of soft tissue with a valley between them, "intensity" for what is
+        clearly not CT, and None if it could be either.
+    """
+    rng = np.random.default_rng(0)
+    values = voxels[tuple(rng.integers(size, size=_SAMPLES) for size in voxels.shape)].astype(np.float32)
 
     def share(low: float, high: float) -> float:
-        return float(np.mean((values >= low) & (values <= high)))
+        return float(np.mean((values > low) & (values <= high)))
 
-    if share(-1100, -700) > 0.02 and share(-200, 200) > 0.02 and share(-700, -300) < share(-200, 200):
-        return "CT"  # air and soft tissue
+    # The ratios were chosen on CT of a head, a chest, an abdomen and a phantom, and on MR and microscopy.
+    air, valley, tissue = share(-np.inf, -850), share(-500, -300), share(-200, 200) / 2
+    under_air = share(values.min(), -1200)  # any filler aside
+    has_air = air > max(_LEAST_AIR, 20 * under_air)
+    if has_air and min(air, tissue) > valley and max(air, tissue) > 2 * valley:
+        return "CT"
     if np.abs(values).max() < 50:
         return "intensity"  # normalised already
     has_negatives = share(-np.inf, -0.01 * values.max()) > 0.001
     is_shifted_ct = share(900, 1150) > 5 * share(300, 800) and share(900, 1150) > 0.05
-    is_cropped_ct = share(0, 100) > 0.5 and values.max() > 255 and share(0, 10) < 0.02
+    is_cropped_ct = share(-1, 100) > 0.5 and values.max() > 255 and share(-1, 10) < 0.02
     return None if has_negatives or is_shifted_ct or is_cropped_ct else "intensity"
