@@ -1,6 +1,5 @@
 """The plan: every choice made for a dataset, in one editable file. All triples are (z, y, x)."""
 
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
@@ -103,17 +102,3 @@ class Plan(Task):
         return digest(
             self.model_dump(include=self.model_fields_set - {"reasons", "checksum"} | {"format_version"})
         )
-
-
-class Workspace:
-    """Where one dataset's plan, cache and runs are kept."""
-
-    def __init__(self, workdir: Path, dataset_name: str) -> None:
-        self.folder = workdir / dataset_name
-        self.fingerprint = self.folder / "fingerprint.json"
-        self.plan = self.folder / "plans.json"
-        self.splits = self.folder / "splits_final.json"
-        self.cache = self.folder / "cache"
-
-    def cached(self, case: str) -> Path:
-        return self.cache / f"{case}.npz"

@@ -10,7 +10,8 @@ from vesselseg.datasets.splits import Splits, make_splits, read_splits, split_fa
 from vesselseg.errors import InputError, listed
 from vesselseg.io.files import write_json
 from vesselseg.io.json_files import read_json
-from vesselseg.planners.plan import Plan, Preprocessing, Window, Workspace
+from vesselseg.planners.plan import Plan, Preprocessing, Window
+from vesselseg.planners.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 

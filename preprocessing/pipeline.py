@@ -14,8 +14,9 @@ from vesselseg.errors import InputError
 from vesselseg.io.files import PathLike
 from vesselseg.io.json_files import read_json
 from vesselseg.planners.fingerprint import Fingerprint
-from vesselseg.planners.plan import Plan, Workspace
+from vesselseg.planners.plan import Plan
 from vesselseg.planners.stored import checked_splits, settle_plan, settle_splits
+from vesselseg.planners.workspace import Workspace
 from vesselseg.plugins import PLANNERS
 from vesselseg.preprocessing.cache import EntryInfo, current_info, entry_key, write_entry
 from vesselseg.preprocessing.prepare import target_shape

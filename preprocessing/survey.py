@@ -13,7 +13,7 @@ from vesselseg.io.modality import is_ct
 from vesselseg.io.scans import Scan, read_channels
 from vesselseg.io.stamps import content_digest, digest, file_stamp
 from vesselseg.planners.fingerprint import CaseFingerprint, Fingerprint, Source, fingerprint_case
-from vesselseg.planners.plan import Workspace
+from vesselseg.planners.workspace import Workspace
 from vesselseg.preprocessing.prepare import check_scale
 from vesselseg.preprocessing.targets import MOST_CLASSES
 

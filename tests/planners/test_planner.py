@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 from vesselseg.io.classes import Labels
 from vesselseg.io.scans import as_scan
 from vesselseg.planners.fingerprint import Fingerprint, Source, fingerprint_case
-from vesselseg.planners.plan import Plan, Workspace
+from vesselseg.planners.plan import Plan
 from vesselseg.planners.planner import VesselPlanner
 from vesselseg.planners.stored import settle_plan
 from vesselseg.planners.topology import plan_levels, plan_patch
+from vesselseg.planners.workspace import Workspace
 
 
 def tube_case(spacing, radius_mm, shape=(48, 48, 48), tissue=40, vessel=350):

@@ -9,7 +9,7 @@ import numpy as np
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Box
 from vesselseg.planners.fingerprint import Fingerprint
-from vesselseg.planners.plan import Workspace
+from vesselseg.planners.workspace import Workspace
 from vesselseg.preprocessing.cache import CachedCase, open_entry
 from vesselseg.trainers.settings import Settings
 

@@ -9,8 +9,9 @@ from vesselseg.errors import InputError, listed
 from vesselseg.io.files import PathLike
 from vesselseg.io.json_files import read_json
 from vesselseg.planners.fingerprint import Fingerprint
-from vesselseg.planners.plan import Plan, Workspace
+from vesselseg.planners.plan import Plan
 from vesselseg.planners.stored import checked_splits
+from vesselseg.planners.workspace import Workspace
 from vesselseg.preprocessing.cache import current_info, entry_key
 from vesselseg.preprocessing.survey import case_source
 from vesselseg.trainers.data.cases import CaseStore

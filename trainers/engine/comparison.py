@@ -12,7 +12,7 @@ from vesselseg.io.files import PathLike
 from vesselseg.io.json_files import read_json
 from vesselseg.io.model_paths import MODEL_FILE
 from vesselseg.io.tables import write_csv
-from vesselseg.planners.plan import Workspace
+from vesselseg.planners.workspace import Workspace
 
 _SCORES = ["Dice", "clDice", "NSD", "HD95_mm", "piece_error"]
 

@@ -13,7 +13,8 @@ from vesselseg.inference.model_file import read_card
 from vesselseg.io.files import copy_file, write_json
 from vesselseg.io.model_paths import MODEL_FILE
 from vesselseg.io.stamps import digest
-from vesselseg.planners.plan import Plan, Workspace
+from vesselseg.planners.plan import Plan
+from vesselseg.planners.workspace import Workspace
 from vesselseg.preprocessing.pipeline import plan_and_preprocess
 from vesselseg.trainers.base import Trainer
 from vesselseg.trainers.engine.training import find_trainer, resolve_settings, train

@@ -151,7 +151,8 @@ def _hand_out_drafts(project: Project, cases: Sequence[str], *, dark: bool) -> O
 
     def draft(case: str, scan: Scan) -> tuple[np.ndarray, None]:
         workers = max(usable_cores() // len(cases), 1)
-        mask = draft_scan(scan, dark=dark, region=project.region(case, scan), workers=workers).mask
+        region, modality = project.region(case, scan), project.state.setup.modality
+        mask = draft_scan(scan, dark=dark, modality=modality, region=region, workers=workers).mask
         if not mask.any():
             logger.warning("%s: The filter found no vessel. If they are dark, use --dark.", case)
         return mask * first_class, None
