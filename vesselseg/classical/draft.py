@@ -21,6 +21,7 @@ from vesselseg.io.files import PathLike, printable
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.mask_folder import MaskFolder
 from vesselseg.io.modality import guess_modality
+from vesselseg.io.modality import is_ct as names_ct
 from vesselseg.io.scans import Scan, as_scan, read_scan
 
 logger = logging.getLogger(__name__)
@@ -45,6 +46,7 @@ def draft_scan(
     *,
     method: str = "combined",
     dark: bool = False,
+    modality: str | None = None,
     scales: Sequence[float] | None = None,
     region: np.ndarray | None = None,
     keep_vesselness: bool = False,
@@ -54,7 +56,8 @@ def draft_scan(
 
     `method` is "combined", "frangi" or "otsu". `dark` looks for vessels darker than their surroundings.
     `scales` are Gaussian widths in mm. `region` is a boolean array of the scan's shape: the mask stays
-    inside it, and the vessels there set the thresholds.
+    inside it, and the vessels there set the thresholds. A `modality` such as "CT" says that the scan is in
+    Hounsfield units; without it, the voxels decide.
     """
     _check_options(method, scales)
     scan = as_scan(source, affine)
@@ -64,7 +67,7 @@ def draft_scan(
         region = ~scan.missing if region is None else np.logical_and(region, ~scan.missing)
     # In one layout, even the rounding is the same however the scan was stored.
     layout = nearest_layout(scan.grid.affine)
-    volume, is_ct = _with_bright_vessels(np.ascontiguousarray(layout.apply(scan.voxels)), dark)
+    volume, is_ct = _with_bright_vessels(np.ascontiguousarray(layout.apply(scan.voxels)), dark, modality)
     finest = min(scan.grid.spacing)
     spacing = [round(side / finest, 4) for side in layout.reorder(scan.grid.spacing)]
     widths = None if scales is None else [scale / finest for scale in scales]
@@ -130,9 +133,9 @@ def _check_options(method: str, scales: Sequence[float] | None) -> None:
         raise InputError(f"Scales are one or more widths in mm, each above 0, not {list(scales)}.")
 
 
-def _with_bright_vessels(volume: np.ndarray, dark: bool) -> tuple[np.ndarray, bool]:
+def _with_bright_vessels(volume: np.ndarray, dark: bool, modality: str | None) -> tuple[np.ndarray, bool]:
     """The volume to filter, and whether it is CT with bright vessels. CT is windowed, filler and all."""
-    is_ct = guess_modality(volume) == "CT"
+    is_ct = names_ct(modality or guess_modality(volume) or "")
     if is_ct:
         volume = volume.clip(_AIR_HU if dark else _FAT_HU, _BONE_HU)
     return (np.negative(volume, dtype=np.float32), False) if dark else (volume, is_ct)
