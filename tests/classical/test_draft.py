@@ -195,7 +195,7 @@ def test_a_bad_case_costs_only_itself_and_an_empty_one_is_named(tmp_path, capsys
     draft(str(tmp_path / "in"), str(tmp_path / "out"), save_vesselness=True)
     (tmp_path / "in/bad.nii.gz").write_bytes(b"")
     assert main(["draft", "-i", tmp_path / "in", "-o", tmp_path / "out"]) == 1
-    assert sorted(path.name for path in tmp_path.glob("out/**/*.gz")) == ["blank.nii.gz", "good.nii.gz"]
+    assert sorted(path.name for path in tmp_path.glob("out/*.gz")) == ["blank.nii.gz", "good.nii.gz"]
     errors = capsys.readouterr().err
     assert "error: bad" in errors and "warning: blank: No vessel" in errors
 

@@ -120,12 +120,13 @@ def test_a_bad_scan_fails_alone_and_leaves_no_older_mask(trained, scans, tmp_pat
 def test_a_rerun_keeps_current_masks_and_never_destroys_an_edited_one(model, scans, tmp_path):
     first, second = vesselseg.predict(scans, tmp_path / "out", model).done.values()
     written = second.stat().st_mtime_ns
-    first.write_bytes(b"hours of corrections")
+    nib.save(nib.Nifti1Image(1 - voxels(first), nib.load(first).affine), first)
+    edited = first.read_bytes()
     vesselseg.predict(scans, tmp_path / "out", model)
-    assert second.stat().st_mtime_ns == written
+    assert second.stat().st_mtime_ns == written and first.read_bytes() == edited
     vesselseg.predict(scans, tmp_path / "out", model, overwrite=True)
     [kept] = (tmp_path / "out" / "replaced").rglob("*.nii.gz")
-    assert kept.read_bytes() == b"hours of corrections"
+    assert kept.read_bytes() == edited
     assert voxels(first).any()
 
 

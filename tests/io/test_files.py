@@ -34,7 +34,6 @@ def test_a_failed_write_leaves_the_old_file_alone(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-@pytest.mark.skipif(os.name != "posix", reason="elsewhere, leftovers go by their age alone")
 def test_leftovers_of_killed_writers_go_and_those_of_running_ones_stay(tmp_path):
     running, killed = writer_in_mid_write(tmp_path / "a.txt"), writer_in_mid_write(tmp_path / "b.txt")
     killed.kill()

@@ -11,7 +11,7 @@ from vesselseg.annotation.status import warn_of_unaccepted
 from vesselseg.batch import Outcome
 from vesselseg.errors import InputError
 from vesselseg.io.files import PathLike
-from vesselseg.io.mask_folder import MaskFolder
+from vesselseg.io.mask_folder import CaseResult, MaskFolder
 from vesselseg.io.scans import Scan, read_scan
 from vesselseg.io.tables import write_csv
 
@@ -30,16 +30,23 @@ def annotate_finish(project: PathLike, *, device: str = "auto") -> Outcome[Path]
         models = [] if whole == records.keys() else [_last_model(opened)]
         predict = _predictor(opened, device) if models else None
 
-        def complete(case: str) -> Scan:
+        def complete(case: str) -> CaseResult:
             grid = opened.grid(case)
-            mask = predict(case) if predict and case not in whole else np.uint8(0)
+            mask = np.asarray(predict(case) if predict and case not in whole else np.uint8(0))
             if records[case].label:
                 label = opened.read(opened.label(case), grid)
-                return Scan(np.where(label == opened.labels.ignore, mask, label), grid)
-            return Scan(np.asarray(mask), grid)
+                mask = np.where(label == opened.labels.ignore, mask, label)
+            return CaseResult(Scan(mask, grid), warnings=[] if mask.any() else ["No vessel was found."])
 
-        files = {case: (opened.scan(case), opened.label(case)) for case in records}
-        outcome = final.fill(files, complete, inputs=models, options=None, overwrite=False, workers=2)
+        outcome = final.fill(
+            {case: [opened.scan(case)] for case in records},
+            complete,
+            inputs=models,
+            case_inputs={case: [opened.label(case)] for case in records},
+            options=None,
+            overwrite=False,
+            workers=2,
+        )
         for case, record in records.items():
             record.finished_from = opened.final_key(case) if case in outcome.done else None
         _write_origins(opened, list(outcome.done), final.folder / "origins.csv")

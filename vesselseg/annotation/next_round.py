@@ -87,6 +87,8 @@ def _predict(project: Project, cases: Sequence[str], device: str) -> Outcome[Dou
             scan = read_scan(project.scan(case))
             region, prepared = project.region(case, scan), model.prepare([scan], case)
             found = model.segment(prepared, region=region, probabilities=True)
+            for warning in found.warnings:
+                logger.warning("%s: %s", case, warning)
             threshold = model.postprocessing.threshold
             doubt = find_doubt(found.mask, np.asarray(found.probabilities), threshold, found.grid)
             found.save(project.prediction(case))  # named only now that any brain mask is made

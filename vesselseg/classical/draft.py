@@ -1,8 +1,8 @@
 """A first vessel mask, with no model and no labels."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +17,12 @@ from vesselseg.errors import InputError, unknown_name
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import nearest_layout
 from vesselseg.io.cases import find_scans
-from vesselseg.io.files import PathLike, printable
+from vesselseg.io.files import PathLike
 from vesselseg.io.formats.nifti import write_nifti
-from vesselseg.io.mask_folder import MaskFolder
+from vesselseg.io.mask_folder import CaseResult, MaskFolder
 from vesselseg.io.modality import guess_modality
 from vesselseg.io.modality import is_ct as names_ct
 from vesselseg.io.scans import Scan, as_scan, read_scan
-
-logger = logging.getLogger(__name__)
 
 _AIR_HU, _FAT_HU, _BONE_HU = -1000, -100, 700
 _EMPTY_CURE = "Check the scan and any mask, and use --dark if and only if the vessels are dark."
@@ -102,7 +100,7 @@ def draft(
     folder = MaskFolder(Path(output), extras={"vesselness": ".nii.gz"})
     at_once = min(len(cases), usable_cores(), MOST_WORKERS)
 
-    def draft_case(case: str) -> Scan:
+    def draft_case(case: str) -> CaseResult:
         scan = read_scan(cases[case][0])
         result = draft_scan(
             scan,
@@ -113,12 +111,14 @@ def draft(
             keep_vesselness=save_vesselness,
             workers=usable_cores() // at_once,
         )
-        if not result.mask.any():
-            logger.warning("%s: No vessel was found. %s", printable(case), _EMPTY_CURE)
+        warnings = [] if result.mask.any() else [f"No vessel was found. {_EMPTY_CURE}"]
+        extras = {}
         if result.vesselness is not None:
             steps = np.rint(result.vesselness * _VESSELNESS_STEPS).astype(np.int16)
-            write_nifti(folder.extra("vesselness", case), steps, scan.grid, scale=1 / _VESSELNESS_STEPS)
-        return Scan(result.mask, scan.grid)
+            extras["vesselness"] = partial(
+                write_nifti, voxels=steps, grid=scan.grid, scale=1 / _VESSELNESS_STEPS
+            )
+        return CaseResult(Scan(result.mask, scan.grid), extras, warnings=warnings)
 
     options = [method, dark, scales, brain_mask, save_vesselness]
     return folder.fill(

@@ -38,6 +38,7 @@ class Prediction:
     grid: Grid
     probabilities: np.ndarray | None  # bytes, 255 for certain; with several classes, a last axis for them
     bridges: list[dict[str, float]]  # one row for each gap that was closed
+    warnings: Sequence[str] = ()  # reasons to doubt the mask, as sentences
 
     def save(self, path: PathLike) -> None:
         """Write the mask as NIfTI, with the scan's geometry."""
@@ -75,7 +76,10 @@ class Model:
         if region is not None and region.shape != grid.shape:
             raise InputError(f"The region has the shape {region.shape}, but the scan {grid.shape}.")
         channels[1:] = [one.on(grid) for one in channels[1:]]
-        return self.segment(self.prepare(channels, "The scan"), region=region, probabilities=probabilities)
+        found = self.segment(self.prepare(channels, "The scan"), region=region, probabilities=probabilities)
+        for warning in found.warnings:
+            logger.warning("%s", warning)
+        return found
 
     def segment(self, prepared: Prepared, *, region: np.ndarray | None, probabilities: bool) -> Prediction:
         """The second half of `predict`, for a caller that wants to let go of the scan first."""
@@ -87,10 +91,9 @@ class Model:
                 if values is not None:
                     values *= layout.apply(region.astype(bool, copy=False))
         indices, bridges = postprocess(evidence, self.postprocessing)
+        warnings = []
         if not indices.any():
-            logger.warning(
-                "%s: no vessel was found. Is it the kind of scan that the model knows?", prepared.name
-            )
+            warnings.append("No vessel was found. Is it the kind of scan that the model knows?")
         if shares is not None:
             shares = layout.undo(shares)
             shares = shares[0] if len(shares) == 1 else np.moveaxis(shares, 0, -1)
@@ -100,7 +103,7 @@ class Model:
         for classes in self.keep_largest:
             pieces = Pieces(np.isin(mask, classes))
             mask[pieces.mask(pieces.sizes < pieces.sizes.max(initial=0))] = 0
-        return Prediction(layout.undo(mask), grid, shares, rows)
+        return Prediction(layout.undo(mask), grid, shares, rows, warnings)
 
     def _weigh(self, prepared: Prepared, probabilities: bool) -> tuple[Evidence, np.ndarray | None]:
         predictor = self.predictor

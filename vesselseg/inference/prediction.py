@@ -1,6 +1,7 @@
 """`predict`: from a file or folder of scans to a folder of masks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from vesselseg.batch import Outcome
@@ -10,7 +11,7 @@ from vesselseg.inference.model import Model, Prediction
 from vesselseg.io.cases import find_scans
 from vesselseg.io.files import PathLike, write_text
 from vesselseg.io.formats.nifti import write_nifti
-from vesselseg.io.mask_folder import MaskFolder
+from vesselseg.io.mask_folder import CaseResult, MaskFolder
 from vesselseg.io.scans import Scan, read_channels
 from vesselseg.postprocessing.pipeline import CERTAIN
 
@@ -37,13 +38,13 @@ def predict(
     cases = scans if isinstance(scans, Mapping) else find_scans(scans, channels=len(loaded.channels))
     folder = MaskFolder(Path(output), extras={"probabilities": ".nii.gz", "bridges": ".csv"})
 
-    def segment(case: str) -> Scan:
+    def segment(case: str) -> CaseResult:
         channels = read_channels(cases[case])
         region, prepared = regions.of(case, channels[0]), loaded.prepare(channels, case)
         del channels
         prediction = loaded.segment(prepared, region=region, probabilities=save_probabilities)
-        _write_extras(folder, case, prediction)
-        return Scan(prediction.mask, prediction.grid)
+        mask = Scan(prediction.mask, prediction.grid)
+        return CaseResult(mask, _extras(prediction), warnings=prediction.warnings)
 
     predictor = loaded.predictor
     return folder.fill(
@@ -65,11 +66,14 @@ def predict(
     )
 
 
-def _write_extras(folder: MaskFolder, case: str, prediction: Prediction) -> None:
+def _extras(prediction: Prediction) -> dict[str, Callable[[Path], None]]:
+    writers: dict[str, Callable[[Path], None]] = {}
     if prediction.probabilities is not None:
-        path = folder.extra("probabilities", case)
-        write_nifti(path, prediction.probabilities, prediction.grid, scale=1 / CERTAIN)
+        writers["probabilities"] = partial(
+            write_nifti, voxels=prediction.probabilities, grid=prediction.grid, scale=1 / CERTAIN
+        )
     if prediction.bridges:
         rows = [[f"{value:.6g}" for value in bridge.values()] for bridge in prediction.bridges]
         lines = [",".join(row) + "\r\n" for row in [list(prediction.bridges[0]), *rows]]
-        write_text(folder.extra("bridges", case), "".join(lines))
+        writers["bridges"] = partial(write_text, text="".join(lines))
+    return writers

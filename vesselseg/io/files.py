@@ -1,27 +1,30 @@
 """Writing files so that a crash never leaves half of one under its final name, and naming them in errors."""
 
 import json
+import logging
 import os
-import platform
 import re
 import shutil
+import tempfile
 import time
 import uuid
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from vesselseg.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 
 ABANDONED_AFTER_SECONDS = 3600  # for a partial file of another machine, whose writer cannot be asked
 
-_MACHINE = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
-_PARTIAL = re.compile(r"\.(?P<machine>[0-9a-f]{8})-(?P<process>\d{1,9})-[0-9a-f]{8}\.partial.*")
+_PARTIAL = re.compile(r"\.(?P<token>[0-9a-f-]{16,})\.partial.*")
 
 
 @contextmanager
@@ -33,34 +36,46 @@ def atomic_path(path: Path) -> Iterator[Path]:
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     _remove_leftovers(path.parent.absolute())
-    ending = "".join(path.suffixes[-2:])[-16:]
-    partial = path.with_name(f".{_MACHINE}-{os.getpid()}-{uuid.uuid4().hex[:8]}.partial{ending}")
-    try:
+    token, ending = uuid.uuid4().hex, "".join(path.suffixes[-2:])[-16:]
+    partial = path.with_name(f".{token}.partial{ending}")
+    with ExitStack() as cleanup:
+        with suppress(OSError):  # without its lock, a leftover goes by its age
+            cleanup.callback(_lock_path(token).unlink, missing_ok=True)
+            cleanup.enter_context(FileLock(_lock_path(token)))
+        cleanup.callback(partial.unlink, missing_ok=True)
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())  # else a power cut can keep the new name and lose the content
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+
+
+def _lock_path(token: str) -> Path:
+    """A writer holds this lock. It lies on the local disk, since many shared disks have no locks."""
+    return Path(tempfile.gettempdir(), f"vesselseg-{token}.lock")
 
 
 @lru_cache(maxsize=4096)
 def _remove_leftovers(folder: Path) -> None:
     for file in folder.glob(".*.partial*"):
         if writer := _PARTIAL.fullmatch(file.name):
-            with suppress(OSError):  # another process may be clearing up too
-                killed = writer["machine"] == _MACHINE and _has_ended(int(writer["process"]))
-                if killed or time.time() - file.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+            with suppress(OSError):  # the writer holds its lock, or another process is clearing up too
+                if (lock := _lock_path(writer["token"])).exists():
+                    with FileLock(lock, timeout=0):
+                        file.unlink()
+                    lock.unlink(missing_ok=True)
+                elif time.time() - file.stat().st_mtime > ABANDONED_AFTER_SECONDS:
                     file.unlink()
 
 
-def _has_ended(process: int) -> bool:
-    try:
-        if os.name == "posix":
-            os.kill(process, 0)  # signal 0 only asks
-    except ProcessLookupError:
-        return True
-    return False
+def set_aside(paths: Iterable[Path], folder: Path, why: str) -> None:
+    """Move those of `paths` that exist from `folder` into a new subfolder of its replaced/, and say `why`."""
+    kept = folder / "replaced" / f"{time.strftime('%Y-%m-%d_%H%M%S')}_{uuid.uuid4().hex[:6]}"
+    moves = {path: kept / path.relative_to(folder) for path in paths if path.exists()}
+    for path, target in moves.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(target)
+    if moves:
+        logger.warning("%s", printable(f"{next(iter(moves))} {why}, so it was moved to {kept}."))
 
 
 def copy_file(source: Path, target: Path) -> None:

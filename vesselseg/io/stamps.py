@@ -6,6 +6,8 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
+from isal.isal_zlib import crc32
+
 from vesselseg.io.formats.names import split_ending
 
 _WITH_COMPANIONS = (".mhd", ".nhdr", ".tif", ".tiff")  # voxels or spacing lie in a second file
@@ -43,3 +45,15 @@ def content_digest(*paths: Path) -> str:
         with file.open("rb") as stream:
             checksums.append(hashlib.file_digest(stream, "sha256").hexdigest())
     return digest(checksums)
+
+
+def checksum(*paths: Path) -> str:
+    """Like `content_digest`, but quick enough to take of every scan. It tells scans apart, not forgeries."""
+    sums = []
+    for file in _files_of(paths):
+        with file.open("rb") as stream:
+            total = 0
+            while block := stream.read(2**20):
+                total = crc32(block, total)
+            sums.append((total, stream.tell()))
+    return digest(sums)

@@ -13,13 +13,13 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def write_csv(path: PathLike, frame: "pd.DataFrame") -> None:
     """Write the columns without the index. Text that a spreadsheet would run gets a ' in front."""
-    safe = frame.rename(columns=_as_text)
+    safe = frame.rename(columns=as_text)
     for position, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "biuf":
-            safe.isetitem(position, frame.iloc[:, position].astype(object).map(_as_text))
+            safe.isetitem(position, frame.iloc[:, position].astype(object).map(as_text))
     write_text(Path(path), safe.to_csv(index=False, lineterminator="\r\n"))
 
 
-def _as_text(cell: object) -> object:
+def as_text(cell: object) -> object:
     runs = isinstance(cell, str) and (cell.startswith(_FORMULA_STARTS) or cell.lstrip().startswith("="))
     return f"'{cell}" if runs else cell
