@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
@@ -31,3 +34,21 @@ def test_blas_gets_its_threads_back_after_calls_that_overlap():
     after = blas_threads()
     with original:  # puts the limits back as it ends
         assert during <= {1} and after == before
+
+
+LIMITED = """
+import os, vesselseg, torch
+from threadpoolctl import threadpool_info, threadpool_limits
+from vesselseg.inference.device import choose_device
+torch.set_num_threads(4), threadpool_limits(4, "blas")
+choose_device("cpu")
+print("threads:", {torch.get_num_threads(), *(library["num_threads"] for library in threadpool_info())})
+"""
+
+
+def test_threads_follow_a_cpu_limit_and_spin_only_briefly():
+    plain = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    limit = {"LOKY_MAX_CPU_COUNT": "1", "OMP_DISPLAY_ENV": "verbose"}  # loky treats it as a container's
+    done = subprocess.run([sys.executable, "-c", LIMITED], env=plain | limit, capture_output=True, text=True)
+    assert done.stdout == "threads: {1}\n"
+    assert sys.platform != "linux" or "GOMP_SPINCOUNT = '2000'" in done.stderr

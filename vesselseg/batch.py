@@ -1,6 +1,5 @@
 """Run one job over many cases, so that a bad case costs only itself."""
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +7,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from threadpoolctl import threadpool_limits
+from loky import cpu_count
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from vesselseg.errors import InputError
 from vesselseg.progress import progress_bar
@@ -42,8 +42,18 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def usable_cores() -> int:
-    """The cores this process may use, which a cluster may set below the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores this process may use, which a cluster or a container may set below the machine's."""
+    return cpu_count()
+
+
+def keep_threads_within_cores() -> None:
+    """torch and BLAS start a thread for each core of the machine, whatever a container's CPU limit is."""
+    import torch
+
+    if torch.get_num_threads() > (cores := usable_cores()):
+        torch.set_num_threads(cores)
+        for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+            library.set_num_threads(min(library.num_threads, cores))
 
 
 def run_cases(

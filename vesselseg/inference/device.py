@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import torch
 
+from vesselseg.batch import keep_threads_within_cores
 from vesselseg.errors import InputError
 
 M = TypeVar("M", bound=torch.nn.Module)
@@ -12,6 +13,7 @@ M = TypeVar("M", bound=torch.nn.Module)
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
     """`auto` is CUDA where there is one. Under torchrun, each process takes its own GPU."""
+    keep_threads_within_cores()
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, _, index = str(name).partition(":")
