@@ -126,7 +126,7 @@ def configuration(*, residual=False, old=False):
 def write_checkpoint(path, weights, **changes):
     content = {
         "network_weights": weights,
-        "logging": {"mean_fg_dice": [np.float32(0.5)], "val_losses": [np.float64(0.1)]},
+        "logging": {"mean_fg_dice": [np.float32(0.5)], "val_losses": [np.float64(0.1)], "dice": np.ones(2)},
         "init_args": {"configuration": "3d_fullres", "device": torch.device("cpu")},
         "trainer_name": "nnUNetTrainer",
         "inference_allowed_mirroring_axes": (0, 2),

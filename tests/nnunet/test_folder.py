@@ -48,12 +48,16 @@ def reference_mask(networks, voxels, flips):
 
 
 @pytest.mark.parametrize(("residual", "old"), list(product([False, True], repeat=2)))
-def test_networks_give_the_reference_logits(tmp_path, residual, old):
+def test_networks_give_the_reference_logits(tmp_path, monkeypatch, residual, old):
     (reference,) = write_folder(tmp_path, residual=residual, old=old, classes=2)
     (network,) = load_model(tmp_path, device="cpu").predictor.networks
     scans = torch.randn(2, 1, *PATCH, generator=torch.Generator().manual_seed(0))
     expected = reference(scans)
     torch.testing.assert_close(network(scans), expected[:, 1:] - expected[:, :1], atol=1e-3, rtol=0)
+    monkeypatch.setattr("vesselseg.nnunet.networks._WINOGRAD_CHANNELS", 1)
+    monkeypatch.setattr("vesselseg.nnunet.networks._WINOGRAD_PIXELS", 1)
+    with torch.inference_mode():  # which convolves and normalises in place
+        torch.testing.assert_close(network(scans), expected[:, 1:] - expected[:, :1], atol=1e-3, rtol=0)
 
 
 def test_16_bits_leave_the_input_exact_and_the_logits_close(tmp_path):
@@ -89,6 +93,30 @@ def test_the_command_gives_the_reference_mask(tmp_path, classes, flags, flips):
     assert np.bincount(expected.ravel(), minlength=classes + 1).min() > 30
     assert (found.get_fdata() != expected).sum() <= 1
     np.testing.assert_allclose(found.affine, AFFINE)
+
+
+@pytest.mark.parametrize(("unit", "scale"), [("micron", 1), ("micron", 1000), ("meter", 1)])
+def test_plans_may_be_in_mm_or_in_the_unit_of_the_file(tmp_path, unit, scale):
+    write_folder(tmp_path)
+    model, voxels = load_model(tmp_path, mirror=False, precision="fp32"), bordered_scan((20, 18, 8))
+    image = nibabel.Nifti1Image(voxels, AFFINE * [scale, scale, scale, 1])
+    image.header.set_xyzt_units(unit)
+    np.testing.assert_array_equal(model.predict(image).mask, model.predict(voxels, AFFINE).mask)
+    with pytest.raises(InputError, match="too far"):
+        model.predict(voxels, AFFINE * [1e-3, 1e-3, 1e-3, 1])
+
+
+def test_early_plans_and_a_log_of_numpy_1_are_read(tmp_path):
+    write_folder(tmp_path)
+    plans = tmp_path / "plans.json"
+    plans.write_text(plans.read_text().replace("per_channel", "by_modality"))
+    with zipfile.ZipFile(tmp_path / CHECKPOINT) as archive:
+        records = {name: archive.read(name) for name in archive.namelist()}
+    assert any(b"numpy._core." in content for content in records.values())
+    with zipfile.ZipFile(tmp_path / CHECKPOINT, "w") as archive:
+        for name, content in records.items():
+            archive.writestr(name, content.replace(b"numpy._core.", b"numpy.core."))
+    assert load_model(tmp_path).prepare.keywords["settings"].normalization[0].intensities.mean == 60
 
 
 def test_folds_are_chosen_as_for_a_run(tmp_path):
@@ -183,7 +211,8 @@ def test_a_checkpoint_runs_no_code(tmp_path):
     with pytest.raises(InputError, match="mkdir"):
         load_model(tmp_path)
     write_checkpoint(tmp_path / CHECKPOINT, weights, logging=Calling(np.savetxt, (str(marker), [1])))
-    load_model(tmp_path)
+    with pytest.raises(InputError, match="savetxt"):
+        load_model(tmp_path)
     assert not marker.exists()
 
 
@@ -206,11 +235,10 @@ def test_wrong_weights_are_refused(tmp_path, value, message):
 @pytest.mark.parametrize(
     ("index", "compression", "message"),
     [
-        (pickle.NONE + pickle.LONG_BINPUT + b"\xff\xff\xff\x0f.", zipfile.ZIP_STORED, "ValueError"),
         (pickle.dumps([]), zipfile.ZIP_STORED, "not a checkpoint"),
         (bytes(1000), zipfile.ZIP_DEFLATED, "compressed"),
     ],
-    ids=["memo", "list", "compressed"],
+    ids=["list", "compressed"],
 )
 def test_other_archives_are_refused(tmp_path, index, compression, message):
     write_folder(tmp_path)

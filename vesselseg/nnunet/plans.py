@@ -114,7 +114,11 @@ class _PlansFile(BaseModel):
         "SimpleITKIO", "SimpleITKIOWithReorient", "NibabelIO", "NibabelIOWithReorient", "Tiff3DIO"
     ]
     label_manager: Literal["LabelManager"] = "LabelManager"
-    foreground_intensity_properties_per_channel: dict[int, Intensities]
+    foreground_intensity_properties_per_channel: dict[int, Intensities] = Field(
+        validation_alias=AliasChoices(
+            "foreground_intensity_properties_per_channel", "foreground_intensity_properties_by_modality"
+        )
+    )
 
 
 class Configuration(_PlansFile):

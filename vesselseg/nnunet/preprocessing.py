@@ -1,5 +1,6 @@
 """nnU-Net's preprocessing, for its models: transpose, crop to what is not zero, normalise, resample."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -8,11 +9,14 @@ import cc3d
 import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat
 
-from vesselseg.geometry.grid import Box, Shape, Spacing
+from vesselseg.geometry.grid import Box, Grid, Shape, Spacing
 from vesselseg.geometry.orientation import Layout, nearest_layout
 from vesselseg.geometry.resampling import filter_axis
+from vesselseg.io.formats.headers import mm_per_stored_unit
 from vesselseg.io.scans import Scan
 from vesselseg.preprocessing.prepare import Prepared, check_scale
+
+logger = logging.getLogger(__name__)
 
 Scheme = Literal[
     "ZScoreNormalization",
@@ -132,6 +136,17 @@ def _normalized(voxels: np.ndarray, nonzero: np.ndarray, settings: Normalization
     return values
 
 
+def _planned_spacing_mm(settings: NnUNetPreprocessing, grid: Grid, name: str) -> Spacing | None:
+    """Most of nnU-Net's readers ignore the unit of length, so its plans may be in that of the scan's file."""
+    if settings.spacing is None:
+        return None
+    ratio, unit = np.cbrt(np.prod(grid.spacing) / np.prod(settings.spacing)), mm_per_stored_unit(grid)
+    if abs(np.log(ratio / unit)) >= abs(np.log(ratio)):
+        return settings.spacing
+    logger.info("%s: The model's spacing is taken to be in this file's unit, %g mm.", name, unit)
+    return tuple(step * unit for step in settings.spacing)
+
+
 def prepare_as_nnunet(channels: Sequence[Scan], name: str, settings: NnUNetPreprocessing) -> Prepared:
     """The counterpart of `prepare`. The volume is float32."""
     grid = channels[0].grid
@@ -144,7 +159,7 @@ def prepare_as_nnunet(channels: Sequence[Scan], name: str, settings: NnUNetPrepr
         nonzero |= source != 0
     box = _box_around(nonzero)
     nonzero, spacing = nonzero[box], layout.reorder(grid.spacing)
-    old, target = nonzero.shape, settings.spacing or spacing
+    old, target = nonzero.shape, _planned_spacing_mm(settings, grid, name) or spacing
     check_scale(old, spacing, target, "the model's plan")
     new = tuple(np.maximum((np.divide(spacing, target) * old).round(), 1).astype(int).tolist())
 

@@ -102,3 +102,8 @@ def corner_shifts(shape: Shape, affine: np.ndarray, other: np.ndarray) -> np.nda
     """The vectors (8, 3) from where `other` puts a volume's corner voxels to where `affine` does."""
     corners = np.array(list(product(*[(0, size - 1) for size in shape], [1])))
     return corners @ (affine - other)[:3].T
+
+
+def mm_per_stored_unit(grid: Grid) -> float:
+    """The length of the unit in which the grid's source gave its spacing."""
+    return MM_PER_UNIT[(grid.stored or Stored()).unit]
