@@ -1,34 +1,28 @@
-"""The page in a real Chromium, with WebGL in software."""
+"""The page in a real Chromium."""
 
-import io
 import os
-import shutil
+import re
 
 import numpy as np
+import pandas as pd
 import pytest
-from PIL import Image
-from report_cases import bar, write_cohort
+from browsers import CHROMIUM, chromium, drag, on_screen, pixels, watched_page
+from report_cases import GRID, bar, scan_of, write_cohort
 
+from vesselseg.geometry.grid import Grid
+from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.report.report import write_report
 
-FLAGS = [
-    *("--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-quic", "--no-first-run"),
-    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-]
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="There is no Chromium on PATH")
+
 MARKUP_CASE = "a &amp; {{ b }} 'ü'" if os.name == "nt" else '<img src=x onerror=alert(1)> "{{ b }}" &amp; ü'
 MARKUP_CLASS = "</script><!--<b>artery</b>"
 
 
 @pytest.fixture(scope="module")
 def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    executable = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
-    if not executable:
-        pytest.skip("There is no Chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=executable, args=FLAGS)
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture(scope="module")
@@ -44,27 +38,26 @@ def report(tmp_path_factory):
 
 @pytest.fixture
 def page(browser, report):
-    """Any request beyond the file itself, any script error and any dialog fails the test."""
-    page = browser.new_page(viewport={"width": 1200, "height": 700}, offline=True)
-    page.set_default_timeout(120_000)
-    requests, faults = [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.goto(report.as_uri())
-    yield page
-    page.close()
-    assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [report.as_uri()]
-    assert not faults
+    with watched_page(browser, report.as_uri()) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def cohort(tmp_path_factory):
+    """Thirty cases with references. One is bad, and one is a good mask of a small scan."""
+    folder = tmp_path_factory.mktemp("cohort")
+    masks = {f"good {number}": bar(y=slice(4, 26 + number % 3)) for number in range(27)}
+    masks |= {"=bad": bar(y=slice(18, 30)), "long_" * 12: bar()}
+    sources = write_cohort(folder, masks, dict.fromkeys(masks, bar()))
+    small = bar()[8:15, 10:18, 7:14]
+    for name, voxels in {"scans": scan_of(bar())[8:15, 10:18, 7:14], "masks": small, "truths": small}.items():
+        write_nifti(folder / name / "small.nii.gz", voxels, Grid(small.shape, GRID.affine))
+    write_report(*sources, folder / "report.html", references=folder / "truths")
+    return (folder / "report.html").as_uri()
 
 
 def names(page):
     return page.locator("#cases .name:visible").all_inner_texts()
-
-
-def pixels(page, selector):
-    return np.asarray(Image.open(io.BytesIO(page.locator(selector).first.screenshot())).convert("RGB"), int)
 
 
 def error_columns(picture):
@@ -107,6 +100,8 @@ def test_projections_have_true_aspect_and_errors_on_their_sides(page):
     (enlarged,) = (stack.bounding_box() for stack in page.locator("#pictures .stack:visible").all())
     assert enlarged["height"] == pytest.approx(enlarged["width"] * 32 / 24, abs=1)
     assert enlarged["height"] > 1.5 * boxes[0]["height"]
+    page.keyboard.press("Escape")
+    assert page.locator("#pictures .stack:visible").count() == 3
     page.click("#layers [value=Scan]")
     assert not any(map(len, error_columns(pixels(page, "#pictures .stack"))))
 
@@ -114,27 +109,126 @@ def test_projections_have_true_aspect_and_errors_on_their_sides(page):
 def test_the_viewer_draws_slices_and_3d_and_follows_the_choice(page):
     page.click("#toggle-viewer")
     assert "8-bit" in wait_for_viewer(page)
-    slices = pixels(page, "#slices")
-    axial = slices[:, : slices.shape[1] // 3]
+    axial = pixels(page, "[data-pane=axial]")
     missed, false = error_columns(axial)
     assert min(len(missed), len(false)) > 200
     assert missed.max() < false.min()
     assert len(np.unique(axial[np.ptp(axial, axis=-1) == 0])) > 15  # the scan's ramp of greys
-    assert min(map(len, error_columns(pixels(page, "#solid")))) > 200
+    assert min(map(len, error_columns(pixels(page, "[data-pane=solid]")))) > 200
 
     rows = np.nonzero(axial[:, int(missed.mean()), 2] > axial[:, int(missed.mean()), 0] + 60)[0]
-    page.click("#slices", position={"x": missed.mean(), "y": rows.mean()})
+    page.click("[data-pane=axial]", position={"x": missed.mean(), "y": rows.mean()})
     name, _, place = page.inner_text("#position").partition(" at ")
     assert (name, float(place.split(",")[0])) == ("Missed", pytest.approx(20, abs=0.6))
 
     page.click("text=case 9")
     assert "no scan" in wait_for_viewer(page)
-    missed, false = error_columns(pixels(page, "#solid"))
+    missed, false = error_columns(pixels(page, "[data-pane=solid]"))
     assert len(missed) > 20
     assert not len(false)
 
 
-def test_without_webgl_the_viewer_says_so(page):
-    page.evaluate("() => { HTMLCanvasElement.prototype.getContext = () => null; }")
+def test_the_3d_view_turns_smoothly_pans_and_leaves_the_slices_alone(page):
     page.click("#toggle-viewer")
-    assert "needs a browser with WebGL 2" in wait_for_viewer(page)
+    wait_for_viewer(page)
+    page.hover("[data-pane=axial]")
+    before = page.inner_text("#position")
+    page.mouse.wheel(0, -100)
+    page.wait_for_function("(before) => byId('position').textContent !== before", arg=before)
+    place, slices = page.inner_text("#position"), pixels(page, "[data-pane=coronal]")
+
+    def blue_middle():
+        on_screen(page, "solid", [0, 0, 0])
+        return error_columns(pixels(page, "[data-pane=solid]"))[0].mean()
+
+    first, box = blue_middle(), page.locator("[data-pane=solid]").bounding_box()
+    x, y = box["x"] + 60, box["y"] + 60
+    page.mouse.click(x, y)
+    drag(page, (x, y), (x + 10, y))
+    assert 0 < abs(page.evaluate("viewer.solid.azimuth")) < 6
+    turned = blue_middle()
+    assert turned == pytest.approx(first, abs=3)
+    drag(page, (x, y), (x + 40, y), button="right")
+    assert blue_middle() == pytest.approx(turned + 40, abs=1)
+    assert page.inner_text("#position") == place
+    assert np.array_equal(pixels(page, "[data-pane=coronal]"), slices)
+
+    picture = pixels(page, "[data-pane=solid]")
+    rows, columns = np.nonzero(
+        (picture[..., 0] > picture[..., 1] + 30) & (picture[..., 1] > picture[..., 2] + 30)
+    )
+    page.click("[data-pane=solid]", position={"x": columns.mean(), "y": rows.mean()})
+    assert re.match(r"False find at [234]\.0,", page.inner_text("#position"))
+
+
+def test_another_case_is_covered_by_a_sign_until_it_has_loaded(page):
+    page.click("#toggle-viewer")
+    wait_for_viewer(page)
+    page.evaluate(
+        """() => {
+            const real = inflate;
+            inflate = (text) => new Promise((go) => (window.go = () => go((inflate = real)(text))));
+        }"""
+    )
+    page.keyboard.press("ArrowDown")
+    assert page.inner_text("#loading") == "Loading case 9…"
+    sign = page.locator("#loading").bounding_box()
+    assert sign == page.locator("#panes").bounding_box()
+    assert 0 < sign["y"] + sign["height"] / 2 < page.viewport_size["height"]
+    page.wait_for_function("() => window.go")
+    page.evaluate("go()")
+    wait_for_viewer(page)
+    assert page.is_hidden("#loading")
+
+
+def test_arrow_keys_work_at_once_and_each_figure_is_explained(page):
+    for key, case in [
+        ("ArrowDown", "case 9"),
+        ("ArrowRight", "case 10"),
+        ("ArrowDown", "case 10"),
+        ("ArrowUp", "case 9"),
+    ]:
+        page.keyboard.press(key)
+        assert page.inner_text("#summary h2") == case
+    assert "centrelines" in page.locator("#cases abbr", has_text="clDice").get_attribute("title")
+    page.click("text=What these figures mean")
+    assert (
+        page.locator("#meanings dt:visible").all_inner_texts()
+        == page.locator("#summary abbr").all_inner_texts()
+    )
+    assert "within 1 mm" in page.inner_text("#meanings dt:text-is('NSD') + dd")
+
+
+def test_the_bad_case_is_first_and_the_table_downloads_and_prints_whole(browser, cohort):
+    with watched_page(browser, cohort) as page:
+        assert page.locator("tr.suspect td:nth-child(2)").all_inner_texts() == ["=bad\nDice is only 0.56"]
+        assert names(page)[0] == "=bad"
+        with page.expect_download() as download:
+            page.click("text=Download the table")
+        table = pd.read_csv(download.value.path(), index_col="case")
+        assert list(table.index) == ["'=bad", *names(page)[1:]]
+        assert table.iloc[0][["Dice", "volume_mm3", "reasons"]].tolist() == [
+            pytest.approx(5 / 9),
+            216,
+            "Dice is only 0.56",
+        ]
+
+        page.emulate_media(media="print")
+        last, frame = (page.locator(part).last.bounding_box() for part in ("#cases tr", "#cohort"))
+        assert last["y"] + last["height"] <= frame["y"] + frame["height"]
+        assert len(re.findall(rb"/Type /Page\b", page.pdf())) >= 3
+        assert (
+            page.evaluate("getComputedStyle(document.querySelector('tr.suspect')).printColorAdjust")
+            == "exact"
+        )
+        assert tuple(pixels(page, "tr.suspect")[3, -5]) == (255, 233, 199)
+
+
+def test_it_fits_a_phone(browser, cohort):
+    with watched_page(browser, cohort, width=360, height=740) as page:
+        page.click("text=long_long")
+        assert page.locator("#summary h2").bounding_box()["y"] < 740
+        for _ in range(2):
+            for part in ("html", ".scroller", "#chosen"):
+                assert page.locator(part).evaluate("(one) => one.scrollWidth - one.clientWidth") == 0, part
+            page.click("#toggle-viewer")

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from nibabel import Nifti1Header
 from PIL import Image, ImageColor
 from report_cases import GRID, bar, scan_of
 
@@ -42,9 +41,8 @@ def marked_places(volume):
     """The patient coordinates of a packed volume's marks."""
     planes = np.frombuffer(zlib.decompress(base64.b64decode(volume["marks"])), np.uint8)
     steps = planes.reshape(4 + len(volume["overlays"]), -1)[:4].T.copy().view("<u4")
-    indices = np.stack(np.unravel_index(steps.cumsum().astype(int), volume["shape"])[::-1], axis=1)
-    header = Nifti1Header(base64.b64decode(volume["header"])[:348])
-    return Grid(header.get_data_shape(), header.get_sform()).to_patient(indices)
+    indices = np.stack(np.unravel_index(steps.cumsum().astype(int), volume["shape"]), axis=1)
+    return Grid(volume["shape"], np.array(volume["affine"])).to_patient(indices)
 
 
 @given(layouts)

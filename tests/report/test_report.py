@@ -1,7 +1,3 @@
-import hashlib
-import zlib
-from importlib.resources import files
-
 import nibabel
 import numpy as np
 import pytest
@@ -11,7 +7,7 @@ from vesselseg.cli.main import main
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.io.formats.nifti import write_nifti
-from vesselseg.report.page import NIIVUE_VERSION
+from vesselseg.io.mask_records import CASE_TABLE, Summary, update_case_table
 from vesselseg.report.report import write_report
 
 
@@ -138,7 +134,18 @@ def test_a_wrong_call_is_refused(tmp_path, page, monkeypatch, options, message):
     assert not page.exists()
 
 
-def test_the_bundle_is_the_one_that_its_notice_names():
-    assets = files("vesselseg.report") / "assets"
-    bundle = zlib.decompress((assets / f"niivue-{NIIVUE_VERSION}.umd.js.gz").read_bytes(), wbits=31)
-    assert hashlib.sha256(bundle).hexdigest() in (assets / "niivue-LICENSES.txt").read_text("utf-8")
+def test_warnings_of_prediction_are_shown_and_rank_first(tmp_path, page, caplog):
+    masks = {"-007": bar(), "NA": bar(), "empty": bar(value=0), "plain": bar()}
+    scans, folder = write_cohort(tmp_path, masks)
+    rows = [("-007", Summary(1, 1), ["=Odd, very.", "Noisy."]), ("NA", Summary(1, 1), ["Dark."])]
+    update_case_table(folder / CASE_TABLE, lambda: [*rows, ("plain", Summary(1, 1), [])])
+    assert [(case, one.reasons) for case, one in write_report(scans, folder, page).done.items()] == [
+        ("-007", ["=Odd, very.", "Noisy."]),
+        ("NA", ["Dark."]),
+        ("empty", ["The mask is empty"]),
+        ("plain", []),
+    ]
+    assert write_report(scans, folder / "NA.nii.gz", page).done["NA"].reasons == ["Dark."]
+    (folder / CASE_TABLE).write_text("patient;age\nNA;50\n")
+    assert write_report(scans, folder, page).done["NA"].reasons == []
+    assert "warnings are left out" in caplog.text

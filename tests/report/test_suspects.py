@@ -9,11 +9,13 @@ from report_cases import GRID, bar
 from vesselseg.report.figures import Figures, figures_of
 from vesselseg.report.suspects import find_suspects
 
-USUAL = Figures(volume_mm3=1000, length_mm=500, pieces=8, share=0.01, classes=("artery", "vein"))
+USUAL = Figures(
+    volume_mm3=1000, length_mm=500, pieces=8, inner_pieces=8, share=0.01, classes=("artery", "vein")
+)
 
 
 def scored(dice):
-    scores = {"Dice": dice, "TP": 5, "n_ref": 9, "pieces_pred": 8, "pieces_ref": 8}
+    scores = {"Dice": dice, "clDice": dice, "TP": 5, "n_ref": 9, "pieces_pred": 8, "pieces_ref": 8}
     return replace(USUAL, by_class={"artery": scores})
 
 
@@ -25,9 +27,9 @@ def reasons(cohort):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"volume_mm3": 3000}, "Volume is 3.0× the median"),
-        ({"length_mm": 100}, "Length is 20% of the median"),
-        ({"pieces": 90}, "90 pieces, where the median is 8"),
+        ({"volume_mm3": 3000, "share": 0.03}, "Vessel volume for the scan's size is 3.0× the median"),
+        ({"length_mm": 100, "inner_pieces": 2}, "Vessel length for the scan's size is 20% of the median"),
+        ({"inner_pieces": 90}, "90 loose pieces, where 8 are usual for this length"),
         ({"classes": ("artery",)}, "Lacks what most cases have: vein"),
         ({"share": 0, "volume_mm3": 0}, "The mask is empty"),
         ({"share": 0.8}, "The mask fills 80% of the scan"),
@@ -37,14 +39,34 @@ def test_the_odd_case_is_found_without_references(change, reason):
     assert reasons([USUAL] * 3 + [replace(USUAL, **change)]) == {3: [reason]}
 
 
+def resized(factor, density=1.0):
+    """The mask of a scan with `factor` times as much vessel."""
+    amounts = {name: getattr(USUAL, name) * factor for name in ("volume_mm3", "length_mm", "inner_pieces")}
+    return replace(USUAL, **amounts, share=USUAL.share * density)
+
+
 @given(st.lists(st.floats(0.85, 1.2), max_size=30))
 def test_ordinary_variation_is_not_suspect(factors):
-    assert not reasons(replace(USUAL, volume_mm3=1000 * factor, pieces=8 * factor) for factor in factors)
+    assert not reasons(resized(factor, density=factor) for factor in factors)
+
+
+@given(st.floats(0.01, 30))
+def test_the_size_of_a_scan_is_not_suspect(factor):
+    assert not reasons([USUAL] * 4 + [resized(factor)])
+    assert not reasons([USUAL] * 4 + [resized(1, density=factor)])  # padded or cropped, with all its vessels
+
+
+def test_a_crop_may_be_dense_lack_classes_and_cut_vessels():
+    comb = np.zeros(GRID.shape, np.uint8)
+    comb[::2, :, 3] = comb[5, 5:9, 9] = 1
+    figures = figures_of(GRID, comb, None, None)
+    assert (figures.pieces, figures.inner_pieces, figures.scan_mm3) == (13, 1, pytest.approx(24 * 32 * 40))
+    assert not reasons([USUAL] * 4 + [replace(resized(0.2, density=5), pieces=40, classes=("artery",))])
 
 
 def test_a_varied_or_tiny_cohort_has_no_outliers():
-    assert not reasons(replace(USUAL, volume_mm3=volume) for volume in np.geomspace(100, 10_000, 9))
-    assert not reasons([USUAL, USUAL, replace(USUAL, volume_mm3=9000)])
+    assert not reasons(resized(factor, density=factor) for factor in np.geomspace(0.1, 10, 9))
+    assert not reasons([USUAL, USUAL, resized(9, density=9)])
 
 
 def test_dice_is_judged_alone_and_against_the_cohort():
@@ -60,6 +82,6 @@ def test_the_reference_says_what_to_expect():
     assert found == [
         None,
         ["Dice is only 0.00"],
-        ["12 pieces, where the reference has 1"],
-        ["Wholly missed: Class 2"],
+        ["Dice is only 0.67", "12 pieces, where the reference has 1"],
+        ["Dice is only 0.50", "Wholly missed: Class 2"],
     ]

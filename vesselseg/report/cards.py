@@ -15,7 +15,7 @@ from vesselseg.report.packing import PackedPanel, pack_panels, pack_volume
 from vesselseg.report.pairing import CaseFiles
 from vesselseg.report.scene import Key, Scene, Window, make_scene
 
-# In bytes. With NiiVue and the table, these keep the page within about 25 MB.
+# In bytes. With the table, these keep the page within about 25 MB.
 _PICTURES_BUDGET = 8e6  # for all cases together
 _MASKS_BUDGET = 4e6  # likewise
 _SCAN_BUDGET = 3.5e6  # for each scan in the viewer

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from nibabel.nifti1 import Nifti1Header
 from PIL import Image
 
+from vesselseg.geometry.grid import Grid
 from vesselseg.report.projections import Panel, project
 from vesselseg.report.scene import Scene, Window, to_grey
 
@@ -19,8 +19,8 @@ CT_WINDOW = (-100, 700)  # Hounsfield units: soft tissue is dark, and contrast s
 
 _PICTURE_SIDES = (512, 384, 320, 256, 208, 160, 128, 96)  # pixels
 _JPEG_QUALITIES = (85, 70, 50, 40)  # tried before voxels are merged
-_MOST_VOXELS = 2**25  # the viewer keeps several RGBA copies on the graphics card
-_LONGEST_EDGE = 1024  # voxels; graphics cards limit each side of a texture
+_MOST_VOXELS = 2**26  # the viewer holds two bytes for each
+_LONGEST_EDGE = 2048  # voxels, so that a strip holds whole slices
 _FEWEST_VOXELS = 32**3
 _MARGIN = 16  # of the finest voxels, around the vessels
 _STRIP_ROWS = 4096  # phones refuse a much larger canvas
@@ -58,7 +58,7 @@ def pack_panels(scene: Scene, budget: float) -> list[PackedPanel]:
 
 
 def pack_volume(scene: Scene, budget: float, *, with_scan: bool) -> dict[str, Any]:
-    """The box around the vessels, for `viewer.js`, in about `budget` characters.
+    """The box around the vessels, for `unpack.js`, in about `budget` characters.
 
     Overlays are sparse: the steps between marked voxels as four planes of bytes, and then each one's codes.
     The scan is JPEG strips of axial slices.
@@ -75,15 +75,25 @@ def pack_volume(scene: Scene, budget: float, *, with_scan: bool) -> dict[str, An
         strips = _jpegs(images, budget - len(marks))
         if len(marks) + sum(map(len, strips)) <= budget or shape.prod() <= _FEWEST_VOXELS:
             break
-    return {
-        "header": base64(_header(scene, low, factors, shape)),
-        "shape": shape.tolist(),
-        "coarsened": factors[::-1].tolist(),
+    to_scene = np.diag([*factors, 1.0])
+    to_scene[:3, 3] = low + (factors - 1) / 2
+    return describe_grid(Grid(tuple(shape.tolist()), scene.grid.affine @ to_scene)) | {
         "sided": not scene.grid.is_microscopic,
+        "coarsened": factors[::-1].tolist(),
         "marks": marks,
         "overlays": [{"name": overlay.name, "legend": overlay.legend} for overlay in scene.overlays],
         "window": window,
         "strips": strips,
+    }
+
+
+def describe_grid(grid: Grid) -> dict[str, Any]:
+    """What `viewer.js` needs to know of a grid whose axes run towards superior, anterior and right."""
+    return {
+        "shape": list(grid.shape),
+        "spacing": list(grid.spacing),
+        "affine": grid.affine.tolist(),
+        "sided": not grid.is_microscopic,
     }
 
 
@@ -154,20 +164,3 @@ def _strips(box: np.ndarray, factors: np.ndarray, window: Window) -> Iterator[Im
     count = _STRIP_ROWS // len(slices[0])
     for start in range(0, len(slices), count):
         yield Image.fromarray(np.concatenate(slices[start : start + count]))
-
-
-def _header(scene: Scene, low: np.ndarray, factors: np.ndarray, shape: np.ndarray) -> bytes:
-    """A NIfTI header of uint8 voxels, whose axes are the scene's in reverse."""
-    to_scene = np.diag([*factors, 1.0])
-    to_scene[:3, 3] = low + (factors - 1) / 2
-    affine = (scene.grid.affine @ to_scene)[:, [2, 1, 0, 3]]
-    if scene.grid.is_microscopic:
-        affine[:3] *= 1000  # NiiVue's camera expects a volume of some hundred units
-    header = Nifti1Header(endianness="<")
-    header.set_data_dtype(np.uint8)
-    header.set_data_shape(shape[::-1].tolist())
-    header.set_zooms(np.linalg.norm(affine[:3, :3], axis=0))
-    header.set_sform(affine, "scanner")
-    header.set_slope_inter(1, 0)
-    header.set_data_offset(header.single_vox_offset)
-    return header.binaryblock + bytes(4)

@@ -1,13 +1,20 @@
-"""Which scan and which reference belong to each prediction."""
+"""Which scan, reference and warnings belong to each prediction."""
 
+import logging
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+import pandas as pd
 
 from vesselseg.errors import InputError
 from vesselseg.io.cases import CHANNEL_SUFFIX, find_masks, find_scans, scans_in
 from vesselseg.io.files import PathLike, printable
 from vesselseg.io.formats.names import split_ending
+from vesselseg.io.mask_records import CASE_TABLE
+from vesselseg.io.tables import as_text
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,21 @@ def pair_cases(scans: PathLike, predictions: PathLike, references: PathLike | No
     cases = {case: CaseFiles(mask, images.get(case), truths.get(case)) for case, mask in masks.items()}
     unpredicted = [] if is_single else sorted((images.keys() | truths.keys()) - masks.keys())
     return Pairing(cases, unpredicted, inputs)
+
+
+def stored_warnings(cases: Mapping[str, CaseFiles]) -> dict[str, list[str]]:
+    """What `predict` or `draft` warned of for each case, from the table that they leave beside the masks."""
+    cells: dict[object, str] = {}
+    for path in {files.prediction.parent / CASE_TABLE for files in cases.values()}:
+        try:
+            table = pd.read_csv(path, dtype=str, keep_default_na=False, usecols=["case", "warnings"])
+            cells |= dict(zip(table["case"], table["warnings"], strict=True))
+        except FileNotFoundError:
+            continue
+        except (OSError, ValueError):
+            logger.warning("%s is not as `predict` writes it, so its warnings are left out.", printable(path))
+    texts = {case: cells.get(as_text(printable(case)), "").removeprefix("'") for case in cases}
+    return {case: text.split(" | ") if text else [] for case, text in texts.items()}
 
 
 def _first_channels(source: Path, known: Container[str]) -> dict[str, Path]:

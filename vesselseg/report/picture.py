@@ -34,7 +34,23 @@ def write_projections(
 ) -> Path:
     """Draw a scan's projections with its mask, and under them the errors if there is a `reference`.
 
-    The scan is a path or an image, as `as_scan` takes them. The masks may also be arrays on its grid.
+    Parameters
+    ----------
+    scan : path or image
+        A file, or a nibabel or SimpleITK image.
+    mask, reference : path, image or ndarray (i, j, k)
+        Class numbers. An array lies on the scan's grid.
+    output : path
+        The file to write, ending in .png.
+    labels : Labels, optional
+        The names of the classes, for the legend.
+    window : (float, float), optional
+        The scan values shown as black and as white.
+
+    Returns
+    -------
+    Path
+        `output`.
     """
     output = Path(output)
     if output.suffix.lower() != ".png":

@@ -15,7 +15,7 @@ from vesselseg.io.files import PathLike, printable, write_text
 from vesselseg.report.cards import Card, CardMaker
 from vesselseg.report.figures import Figures
 from vesselseg.report.page import holds_scan_data, render_page
-from vesselseg.report.pairing import Pairing, pair_cases
+from vesselseg.report.pairing import Pairing, pair_cases, stored_warnings
 from vesselseg.report.scene import Window, check_window
 from vesselseg.report.suspects import Reason, find_suspects
 
@@ -26,8 +26,10 @@ _SCANS_IN_VIEWER = 3
 
 @dataclass(frozen=True)
 class ReportedCase:
+    """A case's `figures`, and the `reasons` why it is suspect, which are empty if it is not."""
+
     figures: Figures
-    reasons: list[str]  # why the case is suspect; empty if it is not
+    reasons: list[str]
 
 
 def write_report(
@@ -41,11 +43,30 @@ def write_report(
     window: Window | None = None,
     scan_data: bool = True,
 ) -> Outcome[ReportedCase]:
-    """Write the report of each prediction. The cases that are done come in the order of its table.
+    """Write one HTML file that shows each mask on its scan, with the suspect cases first.
 
-    `labels` may be a dataset.json; by default it is the one beside the references' folder. The viewer holds
-    every mask, and the scans of the cases in `view`: by default the first three of the table. Without
-    `scan_data`, no voxel of a scan is read.
+    Parameters
+    ----------
+    scans, predictions : path
+        A scan and its mask, or a folder of each. Files are matched by case name. The warnings in a
+        `cases.csv` beside the masks are shown too.
+    output : path
+        The file to write, ending in .html.
+    references : path, optional
+        True labels, which add scores and a picture of the errors.
+    labels : Labels or path, optional
+        The classes, or a dataset.json that names them. By default the one beside the references' folder.
+    view : sequence of str, optional
+        The cases whose scans the slice viewer holds. By default the first three of the table.
+    window : (float, float), optional
+        The scan values shown as black and as white. By default they are chosen for each scan.
+    scan_data : bool
+        If false, no voxel of a scan is read, and the file holds masks only.
+
+    Returns
+    -------
+    Outcome of ReportedCase
+        `done` is in the order of the table.
     """
     output = Path(output)
     check_window(window)
@@ -102,14 +123,16 @@ def _warn_of_unpaired(pairing: Pairing, has_references: bool) -> None:
 
 
 def _ranked_reasons(cards: dict[str, Card], pairing: Pairing) -> dict[str, list[str]]:
-    """Each case's reasons. The most suspect case comes first, and among equals the one of lowest Dice."""
+    """Each case's reasons. Cases with warnings come first, then the most suspect, then the lowest Dice."""
     reasons = find_suspects({case: card.figures for case, card in cards.items()})
+    warnings = stored_warnings(pairing.cases)
     for case in cards:
         if not pairing.cases[case].scan:
             reasons[case].append(Reason("No scan has this name", 1))
 
-    def rank(case: str) -> tuple[float, float, float]:
-        weights, dice = [reason.weight for reason in reasons[case]], cards[case].figures.score("Dice")
-        return -max(weights, default=0), -sum(weights), math.inf if math.isnan(dice) else dice
+    def rank(case: str) -> tuple[bool, float, float, float]:
+        severities, dice = [reason.severity for reason in reasons[case]], cards[case].figures.score("Dice")
+        worst = max(severities, default=0)
+        return not warnings[case], -worst, -sum(severities), math.inf if math.isnan(dice) else dice
 
-    return {case: [reason.text for reason in reasons[case]] for case in sorted(cards, key=rank)}
+    return {case: warnings[case] + [one.text for one in reasons[case]] for case in sorted(cards, key=rank)}

@@ -124,15 +124,15 @@ def _classes(predicted: np.ndarray, labels: Labels | None) -> Overlay:
     codes = np.zeros(values.max(initial=0) + 1, np.uint8)
     codes[values] = np.arange(len(values)) % _MOST_CODES + 1
     if values.tolist() == [1] and not labels:
-        return Overlay("Mask", codes[predicted], {1: Key("Vessel", _class_colour(1))})
+        return Overlay("Mask", codes[predicted], {1: Key("Vessel", class_colour(1))})
     legend = {
-        code: Key(class_name(value, labels), _class_colour(value))
+        code: Key(class_name(value, labels), class_colour(value))
         for code, value in enumerate(values[:_MOST_CODES].tolist(), 1)
     }
     return Overlay("Mask", codes[predicted], legend)
 
 
-def _class_colour(value: int) -> str:
+def class_colour(value: int) -> str:
     """By the class's number, so that it has one colour in all cases."""
     if value <= len(_CLASS_COLOURS):
         return _CLASS_COLOURS[value - 1]

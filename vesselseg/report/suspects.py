@@ -1,8 +1,9 @@
-"""Which cases deserve a look, and why: by their own figures, and by how far they lie from the others'."""
+"""Which cases deserve a look, and why. No rule counts a scan's size against it."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -10,34 +11,40 @@ import numpy as np
 from vesselseg.errors import listed
 from vesselseg.report.figures import FLOODED, Figures
 
-_LOW_DICE = 0.5
+# These limits are conventions and round figures. None was fitted to a dataset.
+_LOW_SCORES = {"Dice": 0.7, "clDice": 0.6}
 _DICE_GAP = 0.05  # below the median, for an outlier to matter
 _FEWEST_CASES = 4  # that make a cohort
-_OUTLYING = 3.5  # robust standard deviations
+_OUTLYING = 3.5  # robust standard deviations (Iglewicz and Hoaglin)
 _SIZE_RATIO = 1.5
 _PIECES_RATIO = 3
 _EXTRA_PIECES = 10
 _USUAL_CLASS = 0.8  # of the cases hold it
 _NAMES_SHOWN = 4
 
+Cohort = Mapping[str, Figures]
+
 
 class Reason(NamedTuple):
     text: str
-    weight: float  # 1 to 10, by how surely something is wrong
+    severity: float  # 1 to 10, by how surely something is wrong
 
 
-def find_suspects(cohort: Mapping[str, Figures]) -> dict[str, list[Reason]]:
-    """The reasons against each case, weightiest first.
+def find_suspects(cohort: Cohort) -> dict[str, list[Reason]]:
+    """The reasons against each case, the most severe first.
 
-    Where there is a reference, that says which pieces and classes to expect, and not the cohort.
+    A case with a reference is judged by that. Only the others are compared with the cohort's masks.
     """
     reasons = {case: list(_own_faults(figures)) for case, figures in cohort.items()}
     plausible = {case: figures for case, figures in cohort.items() if 0 < figures.share <= FLOODED}
     if len(plausible) >= _FEWEST_CASES:
-        for rule in (_odd_sizes, _odd_pieces, _odd_dice, _lacking_classes):
+        for case, reason in _odd_dice(plausible):
+            reasons[case].append(reason)
+        for rule in (_odd_amounts, _odd_pieces, _lacking_classes):
             for case, reason in rule(plausible):
-                reasons[case].append(reason)
-    return {case: sorted(found, key=lambda reason: -reason.weight) for case, found in reasons.items()}
+                if cohort[case].by_class is None:
+                    reasons[case].append(reason)
+    return {case: sorted(found, key=lambda reason: -reason.severity) for case, found in reasons.items()}
 
 
 def _own_faults(figures: Figures) -> Iterator[Reason]:
@@ -48,8 +55,10 @@ def _own_faults(figures: Figures) -> Iterator[Reason]:
         return
     if figures.share > FLOODED:
         yield Reason(f"The mask fills {figures.share:.0%} of the scan", 9)
-    if (dice := figures.score("Dice")) < _LOW_DICE:
-        yield Reason(f"Dice is only {dice:.2f}", 8 - 6 * dice)
+    for name, limit in _LOW_SCORES.items():
+        if (score := figures.score(name)) < limit:
+            yield Reason(f"{name} is only {score:.2f}", 9 - 6 * score)
+            break
     missed = [name for name, scores in by_class.items() if scores["n_ref"] and not scores["TP"]]
     if missed and len(by_class) > 1:
         yield Reason(f"Wholly missed: {listed(missed, _NAMES_SHOWN)}", 3)
@@ -61,34 +70,49 @@ def _own_faults(figures: Figures) -> Iterator[Reason]:
         yield Reason(f"{found:.0f} {counted}, where the reference has {true:.0f}", 1)
 
 
-def _odd_sizes(cohort: Mapping[str, Figures]) -> Iterator[tuple[str, Reason]]:
-    for title, name in (("Volume", "volume_mm3"), ("Length", "length_mm")):
-        sizes = {case: size for case, figures in cohort.items() if (size := getattr(figures, name)) > 0}
-        for case, gap in _outliers({case: math.log(size) for case, size in sizes.items()}):
-            if abs(gap) >= math.log(_SIZE_RATIO):
-                amount = f"{math.exp(gap):.1f}×" if gap > 0 else f"{100 * math.exp(gap):.2g}% of"
-                yield case, Reason(f"{title} is {amount} the median", min(1 + abs(gap), 4))
+def _odd_amounts(cohort: Cohort) -> Iterator[tuple[str, Reason]]:
+    """Too much or too little vessel for the scan's size.
+
+    Cropping or padding a scan to its vessels changes their density and not their amount, so both must be odd.
+    """
+    for title, name in (("volume", "volume_mm3"), ("length", "length_mm")):
+        amounts = {case: amount for case, one in cohort.items() if (amount := getattr(one, name)) > 0}
+        densities = {case: math.log(amount / cohort[case].scan_mm3) for case, amount in amounts.items()}
+        for case, gap in _outliers(densities):
+            own_gap = math.log(amounts[case] / median(amounts.values()))
+            if min(abs(gap), own_gap * np.sign(gap)) >= math.log(_SIZE_RATIO):
+                ratio = f"{math.exp(gap):.1f}×" if gap > 0 else f"{100 * math.exp(gap):.2g}% of"
+                text = f"Vessel {title} for the scan's size is {ratio} the median"
+                yield case, Reason(text, min(1 + abs(gap), 4))
 
 
-def _odd_pieces(cohort: Mapping[str, Figures]) -> Iterator[tuple[str, Reason]]:
-    usual = float(np.median([figures.pieces for figures in cohort.values()]))
-    for case, _ in _outliers({case: math.log1p(figures.pieces) for case, figures in cohort.items()}):
-        if cohort[case].by_class is None and _is_fragmented(cohort[case].pieces, usual):
-            yield case, Reason(f"{cohort[case].pieces:.0f} pieces, where the median is {usual:g}", 2)
+def _odd_pieces(cohort: Cohort) -> Iterator[tuple[str, Reason]]:
+    """Pieces for the length of vessel. Those that the scan's edge has cut off do not count."""
+    rates = {
+        case: (one.inner_pieces + 1) / one.length_mm for case, one in cohort.items() if one.length_mm > 0
+    }
+    for case, gap in _outliers({case: math.log(rate) for case, rate in rates.items()}):
+        pieces = cohort[case].inner_pieces
+        usual = max((pieces + 1) / math.exp(gap) - 1, 0)
+        if _is_fragmented(pieces, usual):
+            yield case, Reason(f"{pieces:.0f} loose pieces, where {usual:.0f} are usual for this length", 2)
 
 
-def _odd_dice(cohort: Mapping[str, Figures]) -> Iterator[tuple[str, Reason]]:
+def _odd_dice(cohort: Cohort) -> Iterator[tuple[str, Reason]]:
     scored = {case: dice for case, figures in cohort.items() if (dice := figures.score("Dice")) >= 0}
     for case, gap in _outliers(scored):
-        if gap <= -_DICE_GAP and scored[case] >= _LOW_DICE:
+        if gap <= -_DICE_GAP and scored[case] >= _LOW_SCORES["Dice"]:
             yield case, Reason(f"Dice is {-gap:.2f} below the median", 2 - 6 * gap)
 
 
-def _lacking_classes(cohort: Mapping[str, Figures]) -> Iterator[tuple[str, Reason]]:
+def _lacking_classes(cohort: Cohort) -> Iterator[tuple[str, Reason]]:
+    """A small scan need not reach every vessel."""
     holders = Counter(name for figures in cohort.values() for name in figures.classes)
     usual = [name for name, count in holders.items() if count >= _USUAL_CLASS * (len(cohort) - 1)]
+    smallest = median(figures.scan_mm3 for figures in cohort.values()) / _SIZE_RATIO
     for case, figures in cohort.items():
-        if figures.by_class is None and (lacking := [name for name in usual if name not in figures.classes]):
+        lacking = [name for name in usual if name not in figures.classes]
+        if lacking and figures.scan_mm3 >= smallest:
             yield case, Reason(f"Lacks what most cases have: {listed(lacking, _NAMES_SHOWN)}", 2)
 
 

@@ -10,9 +10,18 @@ _ONWARD = np.array([0, 0, 1])
 
 def count_pieces(mask: VoxelSet) -> int:
     """How many 26-connected pieces the mask has."""
+    return int(_pieces_of_runs(mask, *_runs(mask)).max(initial=-1)) + 1
+
+
+def label_pieces(mask: VoxelSet) -> np.ndarray:
+    """For each voxel, in the order of `mask.keys`, the number from 0 of its 26-connected piece."""
+    starts, stops = _runs(mask)
+    return np.repeat(_pieces_of_runs(mask, starts, stops), stops - starts)
+
+
+def _pieces_of_runs(mask: VoxelSet, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     plane, row, _ = mask.strides
-    shifts = [row, plane - row, plane, plane + row]
-    return int(_groups(*_runs(mask), shifts, slack=1).max(initial=-1)) + 1
+    return _groups(starts, stops, [row, plane - row, plane, plane + row], slack=1)
 
 
 def cavities(mask: VoxelSet) -> np.ndarray:

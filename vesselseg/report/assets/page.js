@@ -4,7 +4,10 @@ const rows = [...byId("cases").tBodies[0].rows];
 const layerButtons = [...byId("layers").children];
 const cardOf = (row) => byId(row.dataset.card).content;
 const layersOf = (card) => ["Errors", "Mask", "Scan"].filter((name) => card.querySelector(`[data-layer=${name}]`));
+const viewer = new Viewer(byId("panes"));
 let chosenRow;
+let viewedRow; // whose case the viewer holds
+let newestRequest;
 let wantedLayer = "Errors";
 
 function choose(row) {
@@ -26,7 +29,39 @@ function showLayer() {
     button.hidden = !layers.includes(button.value);
     button.setAttribute("aria-pressed", button.value === shown);
   }
-  if (!byId("viewer").hidden) showInViewer(card.querySelector("script"), shown);
+  if (!byId("viewer").hidden) showInViewer(chosenRow, shown);
+}
+
+// A request that is overtaken while it unpacks is dropped.
+async function showInViewer(row, layer) {
+  const request = (newestRequest = {});
+  const isNewCase = row !== viewedRow;
+  byId("viewer").setAttribute("aria-busy", "true");
+  if (isNewCase) {
+    Object.assign(byId("loading"), { hidden: false, textContent: `Loading ${row.querySelector(".name").textContent}…` });
+    byId("position").textContent = byId("viewer-status").textContent = "";
+    await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve))); // so that the sign is seen
+    if (request !== newestRequest) return;
+  }
+  const packed = JSON.parse(cardOf(row).querySelector("script").textContent);
+  const volume = { ...packed, ...(await unpackOverlay(packed, layer)), scan: isNewCase ? await unpackScan(packed) : viewer.volume.scan };
+  if (request !== newestRequest) return;
+  viewedRow = row;
+  viewer.opacity = layer === "Scan" ? 0 : volume.scan ? 0.75 : 1;
+  viewer.levels = [0, layer === "Errors" ? 420 : 255]; // so that no unmarked vessel is as white as a found one
+  if (isNewCase) viewer.show(volume);
+  else viewer.replace(volume);
+  byId("position").textContent = viewer.describeCursor();
+  byId("viewer-status").textContent = describeScan(packed);
+  byId("loading").hidden = true;
+  await viewer.redraw();
+  if (request === newestRequest) byId("viewer").setAttribute("aria-busy", "false");
+}
+
+function describeScan({ strips, window, coarsened }) {
+  const [low, high] = window?.map((value) => Number(value.toPrecision(4))) ?? [];
+  const scan = strips.length ? `Scan in lossy 8-bit grey, from ${low} to ${high}.` : "These slices hold no scan: --view chooses the cases that have one.";
+  return coarsened.some((factor) => factor > 1) ? `${scan} Shown in blocks of ${coarsened.join(" × ")} voxels.` : scan;
 }
 
 function addThumbnail(row) {
@@ -55,20 +90,33 @@ function sortBy(header) {
 }
 
 function onKey(event) {
-  const listed = [...byId("cases").tBodies[0].rows].filter((row) => !row.hidden);
-  const step = { ArrowDown: 1, ArrowUp: -1, Enter: 0 }[event.key];
-  const next = listed[listed.indexOf(event.currentTarget) + step];
-  if (!next) return;
+  if (event.key === "Escape") document.querySelector(".enlarged")?.classList.remove("enlarged");
+  if (event.key === "Enter" && rows.includes(event.target)) choose(event.target);
+  const sideways = event.target.matches("input") ? {} : { ArrowRight: 1, ArrowLeft: -1 };
+  const step = { ArrowDown: 1, ArrowUp: -1, ...sideways }[event.key];
+  if (!step || rows.length < 2 || event.target.matches("select") || event.altKey || event.ctrlKey || event.metaKey) return;
   event.preventDefault();
-  next.focus();
+  const listed = [...byId("cases").tBodies[0].rows].filter((row) => !row.hidden);
+  const next = listed[listed.indexOf(chosenRow) + step];
+  if (!next) return;
   choose(next);
+  if (rows.includes(event.target)) next.focus({ preventScroll: true });
+  // Only the table scrolls, so that the pictures stay where they are.
+  const scroller = next.closest(".scroller");
+  const top = next.offsetTop - byId("cases").tHead.offsetHeight;
+  scroller.scrollTop = clamp(scroller.scrollTop, next.offsetTop + next.offsetHeight - scroller.clientHeight, top);
 }
 
 for (const row of rows) {
   addThumbnail(row);
-  row.addEventListener("click", () => choose(row));
-  row.addEventListener("keydown", onKey);
+  row.addEventListener("click", () => {
+    choose(row);
+    if (byId("chosen").offsetTop > byId("cohort").offsetTop + byId("cohort").offsetHeight) byId("chosen").scrollIntoView();
+  });
 }
+document.addEventListener("keydown", onKey);
+viewer.addEventListener("move", () => (byId("position").textContent = viewer.describeCursor()));
+byId("reset").addEventListener("click", () => viewer.resetView());
 for (const header of byId("cases").tHead.rows[0].cells) header.addEventListener("click", () => sortBy(header));
 for (const button of layerButtons) {
   button.addEventListener("click", () => {
@@ -81,10 +129,10 @@ byId("filter").addEventListener("input", ({ target }) => {
   for (const row of rows) row.hidden = !row.cells[1].textContent.toLowerCase().includes(target.value.toLowerCase());
 });
 byId("toggle-viewer").addEventListener("click", ({ target }) => {
-  const viewer = byId("viewer");
-  viewer.hidden = !viewer.hidden;
-  target.setAttribute("aria-expanded", !viewer.hidden);
+  const isOpening = byId("viewer").hidden;
+  byId("viewer").hidden = !isOpening;
+  target.setAttribute("aria-expanded", isOpening);
   showLayer();
-  if (!viewer.hidden) byId("chosen").scrollIntoView();
+  if (isOpening) byId("chosen").scrollIntoView();
 });
 if (rows.length) choose(rows[0]);

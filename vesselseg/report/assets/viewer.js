@@ -1,155 +1,224 @@
-// The slice and 3D view. NiiVue is unpacked only when it is first opened. packing.py writes the volumes.
-"use strict";
+// Three slices and a 3D view that share one cursor, for the report and for the editor.
+//
+// A volume is what `describe_grid` in packing.py gives, together with:
+//   scan    Uint8Array of greys, or none        codes   Uint8Array, 0 where nothing is marked
+//   keys    the flat indices of marked voxels   legend  for each code, [name, "#rrggbb"]
+//   dark    whether the vessels are dark        unseen  a code that the 3D view leaves out
+//
+// Events: "move" when the cursor has moved, "pick" (detail: the point) on a click, and, while `brush`
+// is set, "stroke" (detail: points, axis) after a drag in a slice.
 
 const byId = (id) => document.getElementById(id);
-const HINT = "Click or scroll to move through the slices, right-drag to zoom and pan, and drag the 3D view to turn it.";
-let views; // a promise of the two NiiVue instances
-let queue = Promise.resolve();
-let newestRequest;
-let loaded = {};
+const DRAG_PIXELS = 4; // a press that moves less is a click
+const DEGREES_PER_PIXEL = 0.45;
+const WHEEL_STEP = 50; // of a wheel's delta, for one slice
 
-// Show a case's packed volume with the named overlay. Requests that are overtaken while waiting are dropped.
-function showInViewer(source, layer) {
-  const request = (newestRequest = {});
-  const status = byId("viewer-status");
-  status.textContent = "Loading…";
-  byId("position").textContent = "";
-  byId("viewer").setAttribute("aria-busy", "true");
-  queue = queue.then(async () => {
-    if (request !== newestRequest) return;
-    const text = await load(source, layer).catch((error) => {
-      loaded = {};
-      return `The viewer could not start. It needs a browser with WebGL 2. (${error.message})`;
+class Viewer extends EventTarget {
+  opacity = 0.6; // of the overlay in the slices
+  levels = [0, 255]; // the greys shown as black and as white
+  isThick = false;
+  brush; // { radius, colour }
+  layers = {}; // by name, lists of marks: { line }, { ball, radius } or { box }, each with a colour
+  version = 0;
+
+  constructor(root) {
+    super();
+    root.classList.add("viewer");
+    const elements = [0, 1, 2, 3].map(() => {
+      const element = root.appendChild(document.createElement("div"));
+      element.append(document.createElement("canvas"), document.createElement("span"));
+      return element;
     });
-    if (request !== newestRequest) return;
-    status.textContent = text;
-    byId("viewer").setAttribute("aria-busy", "false");
-  });
-}
-
-async function load(source, layer) {
-  const { slices, solid } = await (views ??= startViews());
-  const volume = JSON.parse(source.textContent);
-  const number = Math.max(volume.overlays.findIndex((overlay) => overlay.name === layer), 0);
-  const { legend } = volume.overlays[number];
-  const { voxels, middle } = await unpackOverlay(volume, number);
-  const isNewCase = loaded.source !== source;
-  const scan = isNewCase ? await asImage(volume, await unpackScan(volume), "gray", 0, 255) : loaded.scan;
-  const overlay = await asOverlay(slices, volume, voxels, legend);
-  const model = await asOverlay(solid, volume, voxels, legend);
-  overlay.opacity = layer === "Scan" ? 0 : volume.strips.length ? 0.75 : 1;
-  scan.cal_max = layer === "Errors" ? 420 : 255; // so that no unmarked vessel is as white as a found one
-  const crosshair = isNewCase ? middle : slices.scene.crosshairPos;
-  loaded = { source, scan, legend, sided: volume.sided };
-  if (isNewCase) slices.scene.pan2Dxyzmm = [0, 0, 0, 1];
-  for (const [view, images] of [[slices, [scan, overlay]], [solid, [model]]]) {
-    view.opts.isOrientationTextVisible = view.opts.isOrientCube = volume.sided;
-    view.scene.crosshairPos = crosshair;
-    view.volumes = []; // removing them one by one would upload the others again
-    for (const image of images) view.addVolume(image);
+    const camera = {};
+    this.slices = AXES.map((axis) => new SlicePane(this, elements[axis], camera, axis));
+    this.solid = new SolidPane(this, elements[3], {});
+    this.panes = [...this.slices, this.solid];
+    this.panes.forEach((pane, number) => {
+      pane.element.dataset.pane = ["axial", "coronal", "sagittal", "solid"][number];
+      this.listen(pane);
+    });
+    this.hovered = this.slices[0];
+    new ResizeObserver(() => this.redraw()).observe(root);
   }
-  return describe(volume);
-}
 
-function describe({ strips, window, coarsened }) {
-  const [low, high] = window?.map((value) => Number(value.toPrecision(4))) ?? [];
-  const notes = [strips.length ? `Scan in lossy 8-bit grey, from ${low} to ${high}.` : "These slices hold no scan: --view chooses the cases that have one."];
-  if (coarsened.some((factor) => factor > 1)) notes.push(`Shown in blocks of ${coarsened.join(" × ")} voxels.`);
-  return [...notes, HINT].join(" ");
-}
-
-async function startViews() {
-  if (!document.createElement("canvas").getContext("webgl2")) throw new Error("No WebGL 2 context");
-  const script = document.createElement("script");
-  script.src = URL.createObjectURL(new Blob([await inflate(byId("niivue").textContent, "gzip")], { type: "text/javascript" }));
-  await new Promise((onload, onerror) => document.head.append(Object.assign(script, { onload, onerror })));
-  const common = {
-    crosshairColor: [0.3, 0.9, 0.7, 0.5],
-    crosshairWidth: 0.6,
-    crosshairWidthUnit: "percent",
-    fontColor: [0.6, 0.91, 0.82, 1],
-    dragAndDropEnabled: false,
-    loadingText: "",
-    showLegend: false,
-    logLevel: "error",
-  };
-  const slices = new niivue.Niivue({
-    ...common,
-    crosshairGap: 10,
-    dragMode: niivue.DRAG_MODE.slicer3D,
-    isNearestInterpolation: true,
-    isRadiologicalConvention: true,
-    sagittalNoseLeft: true,
-    multiplanarLayout: niivue.MULTIPLANAR_TYPE.ROW,
-    multiplanarPadPixels: 8,
-    multiplanarShowRender: niivue.SHOW_RENDER.NEVER,
-  });
-  const solid = new niivue.Niivue({ ...common, sliceType: niivue.SLICE_TYPE.RENDER });
-  await slices.attachToCanvas(byId("slices"));
-  await solid.attachToCanvas(byId("solid"));
-  await solid.setVolumeRenderIllumination(0.6);
-  solid.setScale(1.2);
-  solid.setRenderAzimuthElevation(150, 20);
-  solid.broadcastTo(slices, { crosshair: true });
-  slices.onLocationChange = ({ mm, values }) => {
-    const place = [...mm].slice(0, 3).map((value) => value.toFixed(1)).join(", ");
-    const name = loaded.legend?.[values[1]?.value]?.[0] ?? "Background";
-    byId("position").textContent = `${name} at ${place} ${loaded.sided ? "mm (RAS)" : "µm"}`;
-  };
-  return { slices, solid };
-}
-
-const bytesOf = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
-const emptyVoxels = ({ shape }) => new Uint8Array(shape[0] * shape[1] * shape[2]);
-
-async function inflate(base64, format) {
-  const stream = new Blob([bytesOf(base64)]).stream().pipeThrough(new DecompressionStream(format));
-  return new Uint8Array(await new Response(stream).arrayBuffer());
-}
-
-// The overlay's codes as a dense volume, and the most central marked voxel, as shares of each axis.
-async function unpackOverlay(volume, number) {
-  const planes = await inflate(volume.marks, "deflate");
-  const count = planes.length / (4 + volume.overlays.length);
-  const voxels = emptyVoxels(volume);
-  const [depth, height, width] = volume.shape;
-  let [middle, least] = [[0.5, 0.5, 0.5], Infinity];
-  for (let mark = 0, key = 0; mark < count; mark++) {
-    for (let byte = 0; byte < 4; byte++) key += planes[byte * count + mark] << (8 * byte);
-    voxels[key] = planes[(4 + number) * count + mark];
-    const index = [key % width, Math.floor(key / width) % height, Math.floor(key / width / height)];
-    const shares = [width, height, depth].map((size, axis) => (index[axis] + 0.5) / size);
-    const distance = Math.hypot(shares[0] - 0.5, shares[1] - 0.5, shares[2] - 0.5);
-    if (distance < least) [middle, least] = [shares, distance];
+  get marks() {
+    return Object.values(this.layers).flat();
   }
-  return { voxels, middle };
-}
 
-async function unpackScan(volume) {
-  const voxels = emptyVoxels(volume);
-  let filled = 0;
-  for (const src of volume.strips) {
-    const strip = Object.assign(new Image(), { src });
-    await strip.decode();
-    const context = new OffscreenCanvas(strip.width, strip.height).getContext("2d", { willReadFrequently: true });
-    context.drawImage(strip, 0, 0);
-    const { data } = context.getImageData(0, 0, strip.width, strip.height);
-    for (let red = 0; red < data.length; red += 4) voxels[filled++] = data[red];
+  // Show a new volume whole, with the cursor on the marked voxel nearest to the middle of them all.
+  show(volume) {
+    const { shape, spacing, keys } = volume;
+    this.strides = [shape[1] * shape[2], shape[2], 1];
+    this.layers = {};
+    this.replace(volume);
+    const every = Math.ceil(keys.length / 5000);
+    const sample = Array.from({ length: Math.ceil(keys.length / every) || 0 }, (_, n) => this.pointOf(keys[n * every]));
+    const corners = sample.length ? sample : [[0, 0, 0], shape.map((size) => size - 1)];
+    this.middle = AXES.map((axis) => (Math.min(...corners.map((one) => one[axis])) + Math.max(...corners.map((one) => one[axis]))) / 2);
+    const distances = corners.map((point) => Math.hypot(...AXES.map((axis) => (point[axis] - this.middle[axis]) * spacing[axis])));
+    this.extent = 1.8 * Math.max(...distances) + 8 * Math.min(...spacing);
+    this.resetView();
+    this.moveTo(sample[distances.indexOf(Math.min(...distances))] ?? this.middle);
   }
-  return voxels;
-}
 
-async function asImage(volume, voxels, colormap, cal_min, cal_max) {
-  const file = await new Blob([bytesOf(volume.header), voxels]).arrayBuffer();
-  return Object.assign(await niivue.NVImage.new(file, "volume.nii", colormap), { cal_min, cal_max });
-}
+  // Other voxels on the same grid. The views stay as they are.
+  replace(volume) {
+    this.volume = volume;
+    this.palette = Array.from({ length: 256 }, (_, code) =>
+      [1, 3, 5].map((at) => parseInt((volume.legend[code]?.[1] ?? "#000000").slice(at, at + 2), 16)),
+    );
+    this.version++;
+    this.redraw();
+  }
 
-// An ordinary colour map, since NiiVue fades the thin parts of a label image. Its shader skips the first two
-// entries, so code n lies in the middle of entry n + 2.
-function asOverlay(view, volume, voxels, legend) {
-  const I = [...Array(256).keys()];
-  const colours = I.map((entry) => legend[entry - 2]?.[1].concat("ff") ?? "#00000000");
-  const [R, G, B, A] = [1, 3, 5, 7].map((at) => colours.map((colour) => parseInt(colour.slice(at, at + 2), 16)));
-  view.addColormap("codes", { R, G, B, A, I });
-  return asImage(volume, voxels, "codes", -2.5, 253.5);
+  // Give the voxels at `keys` new codes.
+  change(keys, newCodes) {
+    const { codes, keys: before } = this.volume;
+    const marked = new Uint32Array(before.length + keys.length);
+    let count = 0;
+    for (let n = 0; n < keys.length; n++) {
+      if (!codes[keys[n]] && newCodes[n]) marked[count++] = keys[n];
+      codes[keys[n]] = newCodes[n];
+    }
+    for (let n = 0; n < before.length; n++) if (codes[before[n]]) marked[count++] = before[n];
+    this.replace({ ...this.volume, keys: marked.subarray(0, count) });
+  }
+
+  mark(layer, marks) {
+    this.layers[layer] = marks;
+    this.redraw();
+  }
+
+  resetView() {
+    Object.assign(this.slices[0].camera, { zoom: 1, centre: this.volume.shape.map((size) => (size - 1) / 2) });
+    Object.assign(this.solid.camera, { zoom: 1, centre: this.middle });
+    this.solid.look(0, this.volume.sided ? 15 : 70);
+    this.redraw();
+  }
+
+  // Put the cursor on a point. Enlarged slices follow it, except the pane `from` which it was moved.
+  moveTo(point, from) {
+    this.cursor = point.map((index, axis) => clamp(Math.round(index), 0, this.volume.shape[axis] - 1));
+    const { camera } = this.slices[0];
+    if (camera.zoom > 1) {
+      const isLost = this.slices.some((pane) => {
+        const [x, y] = pane.toScreen(this.cursor);
+        return !(x > 0 && x < pane.width && y > 0 && y < pane.height);
+      });
+      const kept = [from?.rows, from?.columns];
+      if (isLost || from === this.solid) camera.centre = AXES.map((axis) => (kept.includes(axis) ? camera.centre : this.cursor)[axis]);
+    }
+    this.redraw();
+    this.dispatchEvent(new Event("move"));
+  }
+
+  // Bring a point to the middle of all four views, with about `voxels` of the finest across each.
+  focus(point, voxels) {
+    this.moveTo(point);
+    for (const pane of [this.slices[0], this.solid]) {
+      pane.measure();
+      const zoom = Math.min(pane.width, pane.height) / (voxels * Math.min(...this.volume.spacing)) / pane.fit();
+      Object.assign(pane.camera, { zoom: Math.max(zoom || 1, 1), centre: this.cursor });
+    }
+  }
+
+  // Zoom the view under the mouse, about the cursor.
+  zoom(factor) {
+    this.hovered.zoom(factor, ...this.hovered.toScreen(this.cursor));
+    this.redraw();
+  }
+
+  step(slices) {
+    const pane = this.hovered === this.solid ? this.slices[0] : this.hovered;
+    this.moveTo(this.cursor.with(pane.axis, this.cursor[pane.axis] + slices), pane);
+  }
+
+  keyOf = (point) => dot(point, this.strides);
+  pointOf = (key) => AXES.map((axis) => Math.floor(key / this.strides[axis]) % this.volume.shape[axis]);
+  holds = (point) => point.every((index, axis) => index >= 0 && index < this.volume.shape[axis]);
+
+  // What the cursor is on, and where that is in the patient.
+  describeCursor() {
+    const { affine, legend, codes, sided } = this.volume;
+    const place = affine.slice(0, 3).map((row) => ((dot(row, this.cursor) + row[3]) * (sided ? 1 : 1000)).toFixed(1));
+    return `${legend[codes[this.keyOf(this.cursor)]]?.[0] ?? "Background"} at ${place.join(", ")} ${sided ? "mm (RAS)" : "µm"}`;
+  }
+
+  // Draw at the next frame. The promise is kept once that is done.
+  redraw() {
+    return (this.frame ??= new Promise(requestAnimationFrame).then(() => {
+      this.frame = undefined;
+      for (const pane of this.volume ? this.panes : []) {
+        pane.measure();
+        if (!pane.width || !pane.height) continue;
+        pane.draw();
+        pane.element.lastChild.textContent = pane.title;
+      }
+    }));
+  }
+
+  listen(pane) {
+    const { canvas } = pane;
+    const on = (type, listener) => canvas.addEventListener(type, (event) => this.volume && listener(event), { passive: false });
+    const pixelOf = (event) => [event.offsetX, event.offsetY];
+    let press;
+    let wheel = 0;
+    on("contextmenu", (event) => event.preventDefault());
+    on("pointerdown", (event) => {
+      canvas.setPointerCapture(event.pointerId);
+      press = { last: pixelOf(event), isPan: event.button !== 0 };
+      if (this.brush && pane !== this.solid && !press.isPan) this.paint(pane, (press.stroke = []), pixelOf(event));
+    });
+    on("pointermove", (event) => {
+      this.hovered = pane;
+      if (this.brush && pane !== this.solid) {
+        const ball = pane.pick(...pixelOf(event));
+        this.mark("brush", ball ? [{ ball, ...this.brush }] : []);
+      }
+      if (press) this.drag(pane, press, pixelOf(event));
+    });
+    on("pointerup", (event) => {
+      const { stroke, isPan, isDrag } = press ?? { isDrag: true };
+      press = undefined;
+      if (stroke?.length) this.dispatchEvent(new CustomEvent("stroke", { detail: { points: stroke, axis: pane.axis } }));
+      const point = !stroke && !isPan && !isDrag && pane.pick(...pixelOf(event));
+      if (!point) return;
+      this.moveTo(point, pane);
+      this.dispatchEvent(new CustomEvent("pick", { detail: point }));
+    });
+    on("pointercancel", () => {
+      press = undefined;
+      this.mark("stroke", []);
+    });
+    on("pointerleave", () => this.mark("brush", []));
+    on("wheel", (event) => {
+      event.preventDefault();
+      this.hovered = pane;
+      const delta = clamp(event.deltaMode ? WHEEL_STEP * event.deltaY : event.deltaY, -WHEEL_STEP, WHEEL_STEP);
+      if (pane === this.solid || event.ctrlKey || event.metaKey) {
+        pane.zoom(1.2 ** (-delta / WHEEL_STEP), ...pixelOf(event));
+        this.redraw();
+      } else if (Math.abs((wheel += delta)) >= WHEEL_STEP) {
+        this.step(-Math.sign(wheel));
+        wheel = 0;
+      }
+    });
+  }
+
+  drag(pane, press, pixel) {
+    if (press.stroke) return this.paint(pane, press.stroke, pixel);
+    const [x, y] = [pixel[0] - press.last[0], pixel[1] - press.last[1]];
+    if (!press.isDrag && Math.hypot(x, y) < DRAG_PIXELS) return;
+    Object.assign(press, { isDrag: true, last: pixel });
+    if (press.isPan) pane.pan(x, y);
+    else if (pane === this.solid) pane.look(pane.azimuth - x * DEGREES_PER_PIXEL, pane.elevation + y * DEGREES_PER_PIXEL);
+    else this.moveTo(pane.pick(...pixel)?.with(pane.axis, this.cursor[pane.axis]) ?? this.cursor, pane);
+    this.redraw();
+  }
+
+  paint(pane, stroke, pixel) {
+    const point = pane.pick(...pixel)?.with(pane.axis, this.cursor[pane.axis]);
+    if (point && `${point}` !== `${stroke.at(-1)}`) stroke.push(point);
+    this.mark("stroke", stroke.map((ball) => ({ ball, ...this.brush })));
+  }
 }
