@@ -1,12 +1,17 @@
 """Reading every case of a dataset: its faults in one list, and its fingerprint."""
 
+import logging
+from contextlib import suppress
 from math import prod
+
+from pydantic import TypeAdapter
 
 from vesselseg import cluster
 from vesselseg.batch import run_cases
 from vesselseg.datasets.dataset import Case, Dataset
+from vesselseg.datasets.label_checks import LabelFit, label_faults, measure_fit
 from vesselseg.errors import InputError
-from vesselseg.io.files import write_json
+from vesselseg.io.files import printable, set_aside, write_json
 from vesselseg.io.json_files import read_json
 from vesselseg.io.labels import read_labels
 from vesselseg.io.modality import is_ct
@@ -16,6 +21,8 @@ from vesselseg.planners.fingerprint import CaseFingerprint, Fingerprint, Source,
 from vesselseg.planners.workspace import Workspace
 from vesselseg.preprocessing.prepare import check_scale
 from vesselseg.preprocessing.targets import MOST_CLASSES
+
+logger = logging.getLogger(__name__)
 
 
 def case_source(dataset: Dataset, name: str, known: CaseFingerprint | None) -> Source:
@@ -50,22 +57,38 @@ def refuse_faults(dataset: Dataset, faults: list[str]) -> None:
         raise InputError("\n  ".join([f"{dataset.folder} has {count}:", *faults]))
 
 
-def fingerprint_dataset(dataset: Dataset, workspace: Workspace, workers: int | None) -> Fingerprint:
-    known = read_json(workspace.fingerprint, Fingerprint).cases if workspace.fingerprint.exists() else {}
-    ct = [is_ct(name) for name in dataset.channels]
+def stored_fingerprint(workspace: Workspace) -> Fingerprint | None:
+    """None if it is missing or damaged."""
+    with suppress(InputError):
+        return read_json(workspace.fingerprint, Fingerprint)
+    return None
 
-    def measure(name: str) -> CaseFingerprint:
+
+def survey_case(dataset: Dataset, name: str, source: Source) -> tuple[CaseFingerprint, LabelFit | None]:
+    channels, label_map = read_case(dataset.cases[name], dataset)
+    ct, ignore = [is_ct(channel) for channel in dataset.channels], dataset.labels.ignore
+    fit = measure_fit(channels, label_map.voxels, ignore) if label_map else None
+    return fingerprint_case(channels, label_map, ignore=ignore, ct=ct, source=source), fit
+
+
+def fingerprint_dataset(dataset: Dataset, workspace: Workspace, workers: int | None) -> Fingerprint:
+    """Read the cases that are new or changed, and warn of labels that do not fit their scans."""
+    known = stored.cases if (stored := stored_fingerprint(workspace)) else {}
+    known_fits: dict[str, LabelFit | None] = {}  # by the content of a case's files
+    with suppress(InputError):
+        known_fits = read_json(workspace.label_fits, TypeAdapter(dict[str, LabelFit | None]))
+
+    def measure(name: str) -> tuple[CaseFingerprint, LabelFit | None]:
         source = case_source(dataset, name, known.get(name))
-        if name in known and known[name].source.content == source.content:
-            return known[name].model_copy(update={"source": source})
-        return fingerprint_case(
-            *read_case(dataset.cases[name], dataset), ignore=dataset.labels.ignore, ct=ct, source=source
-        )
+        if name in known and known[name].source.content == source.content and source.content in known_fits:
+            return known[name].model_copy(update={"source": source}), known_fits[source.content]
+        return survey_case(dataset, name, source)
 
     outcome = cluster.gather_outcomes(
         run_cases(measure, cluster.share(dataset.cases), title="Checking", workers=workers)
     )
-    fingerprint = Fingerprint(channels=dataset.channels, labels=dataset.labels, cases=outcome.done)
+    cases = {name: case for name, (case, _) in outcome.done.items()}
+    fingerprint = Fingerprint(channels=dataset.channels, labels=dataset.labels, cases=cases)
     faults = [*dataset.faults, *(f"{name}: {why}" for name, why in outcome.failed.items())]
     faults += _scale_faults(fingerprint)
     if len(dataset.labels.foreground) > MOST_CLASSES:
@@ -74,12 +97,23 @@ def fingerprint_dataset(dataset: Dataset, workspace: Workspace, workers: int | N
         )
     if not faults and not fingerprint.with_vessels():
         faults.append("No label marks a vessel. With no labels yet, start with `vesselseg annotate start`.")
-    if (
-        cluster.rank() == 0 and outcome.done
-    ):  # also with faults, so that the next run reads only what was mended
+    if cluster.rank() == 0 and cases:  # also with faults, so that the next run reads only what was mended
+        for name, fault in label_faults(
+            {name: fit for name, (_, fit) in outcome.done.items() if fit}
+        ).items():
+            logger.warning("%s: %s", printable(name), fault)
+        if known and not outcome.failed and _scans(known).isdisjoint(_scans(cases)):
+            runs = sorted({fold.parent for fold in workspace.folder.glob("*/fold_*")})
+            set_aside(runs, workspace.folder, "was trained on scans that the dataset no longer has")
+        fits = {case.source.content: fit and fit.model_dump() for case, fit in outcome.done.values()}
+        write_json(workspace.label_fits, fits)
         write_json(workspace.fingerprint, fingerprint.model_dump())
     refuse_faults(dataset, faults)
     return fingerprint
+
+
+def _scans(cases: dict[str, CaseFingerprint]) -> set[object]:
+    return {key for case in cases.values() for key in (case.voxels_checksum, case.source.content)}
 
 
 def _scale_faults(fingerprint: Fingerprint) -> list[str]:

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import nibabel as nib
@@ -11,6 +12,7 @@ from vesselseg import InputError
 from vesselseg.cli.main import main
 from vesselseg.preprocessing.cache import open_entry
 from vesselseg.preprocessing.targets import CORE_BIT, vessels_in
+from vesselseg.trainers.data.planned import open_planned
 
 
 @pytest.fixture
@@ -63,6 +65,49 @@ def test_a_copy_of_dataset_and_cache_needs_no_new_cache(project, tmp_path):
     assert written_at(project) == before
 
 
+def test_an_entry_that_windows_keeps_mapped_is_written_beside_it(project, monkeypatch):
+    mapped, unlink = project.folder / "cache" / "mra_000.npz", Path.unlink
+
+    def as_on_windows(path, **options):
+        if path == mapped:
+            raise PermissionError
+        unlink(path, **options)
+
+    before = mapped.read_bytes()
+    rewrite(project.dataset / "labelsTr" / "mra_000.nii.gz", lambda voxels: voxels[::-1])
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "unlink", as_on_windows)
+        project.plan()
+    codes = open_planned(project.dataset, project.workdir).store.get("mra_000").codes
+    assert mapped.read_bytes() == before
+    assert np.array_equal(vessels_in(codes), vessels_in(open_entry(mapped).codes)[..., ::-1])
+    project.plan()
+    assert len(list(project.folder.rglob("mra_000.npz"))) == 1
+
+
+def test_copies_of_a_scan_are_named_and_share_their_folds(project, caplog):
+    for folder, ending in (("imagesTr", "_0000"), ("labelsTr", "")):
+        image = nib.load(project.dataset / folder / f"mra_000{ending}.nii.gz")
+        nib.save(image.slicer[::-1], project.dataset / folder / f"twin{ending}.nii")
+    splits = project.folder / "splits_final.json"
+    splits.write_text(json.dumps([{"train": ["twin", "mra_001", "mra_002"], "val": ["mra_000"]}]))
+    project.plan()
+    assert "mra_000, twin are duplicates of one scan, so fold 0 trains and validates" in caplog.text
+    splits.unlink()
+    held_out = sorted(fold["val"] for fold in project.plan().splits)
+    assert held_out == [["mra_000", "twin"], ["mra_001"], ["mra_002"]]
+
+
+def test_a_label_that_does_not_fit_is_named_on_every_run(project, caplog):
+    rewrite(project.dataset / "labelsTr" / "mra_001.nii.gz", lambda voxels: np.roll(voxels, 4, 1))
+    for _ in range(2):
+        caplog.clear()
+        project.plan()
+        assert [text[:32] for text in caplog.messages if "Its" in text] == [
+            "mra_001: Its label looks shifted"
+        ]
+
+
 def test_a_damaged_entry_is_written_again(project):
     path = project.folder / "cache" / "mra_000.npz"
     content = path.read_bytes()
@@ -82,6 +127,7 @@ def test_an_edited_plan_is_kept_and_its_cost_to_the_labels_is_told(project, caps
     printed = capsys.readouterr().out
     assert "3 labels are resampled" in printed and "vesselseg train" in printed
     assert project.plan(replan=True).plan.preprocessing.spacing_mm[0] < 1
+    assert "1.2" in next(project.folder.glob("replaced/*/plans.json")).read_text("utf-16")
 
 
 def test_a_wrong_field_of_the_plan_is_named(project):

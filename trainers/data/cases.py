@@ -27,7 +27,7 @@ class CaseStore:
         self.get = lru_cache(_OPEN_CASES)(self._open)
 
     def _open(self, name: str) -> CachedCase:
-        case = open_entry(self.workspace.cached(name))
+        case = open_entry(self.workspace.cached(name, self.keys[name]))
         if case.info.key != self.keys[name]:
             raise InputError(f"The cache of {name} was rewritten during training. Run the command again.")
         return case

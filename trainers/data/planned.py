@@ -1,7 +1,6 @@
 """Opening a dataset that was planned, and checking that its cache is still true."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from vesselseg.datasets.dataset import Dataset, find_dataset, load_dataset
 from vesselseg.datasets.splits import Splits
@@ -14,6 +13,7 @@ from vesselseg.planners.stored import checked_splits
 from vesselseg.planners.workspace import Workspace
 from vesselseg.preprocessing.cache import current_info, entry_key
 from vesselseg.preprocessing.survey import case_source
+from vesselseg.preprocessing.workspaces import find_workspace
 from vesselseg.trainers.data.cases import CaseStore
 
 
@@ -38,7 +38,7 @@ class PlannedDataset:
 
 def open_planned(dataset: PathLike | int, workdir: PathLike) -> PlannedDataset:
     folder = find_dataset(dataset)
-    workspace = Workspace(Path(workdir), folder.name)
+    workspace = find_workspace(folder, workdir)
     cure = "Run `vesselseg plan-and-preprocess` on it, with the same --workdir."
     if not (workspace.plan.exists() and workspace.fingerprint.exists()):
         raise InputError(f"{folder} has no plan in {workspace.folder}. {cure}")
@@ -51,7 +51,7 @@ def open_planned(dataset: PathLike | int, workdir: PathLike) -> PlannedDataset:
         name
         for name, case in fingerprint.cases.items()
         if case.source.content != case_source(raw, name, case).content
-        or not current_info(workspace.cached(name), keys[name])
+        or not current_info(workspace.cached(name, keys[name]), keys[name])
     }
     if changed or (plan.channels, plan.labels) != (raw.channels, raw.labels):
         what = f"for {listed(changed)}" if changed else "in its channels or labels"

@@ -1,6 +1,5 @@
 """`compare`: the validation results of all of a dataset's runs, side by side."""
 
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,7 +11,7 @@ from vesselseg.io.files import PathLike
 from vesselseg.io.json_files import read_json
 from vesselseg.io.model_paths import MODEL_FILE
 from vesselseg.io.tables import write_csv
-from vesselseg.planners.workspace import Workspace
+from vesselseg.preprocessing.workspaces import find_workspace
 
 _SCORES = ["Dice", "clDice", "NSD", "HD95_mm", "piece_error"]
 
@@ -26,7 +25,7 @@ def compare_runs(dataset: PathLike | int, *, workdir: PathLike = "vesselseg_work
 
     Runs are scored on the cases that all of them validated, since some folds are easier than others.
     """
-    workspace = Workspace(Path(workdir), find_dataset(dataset).name)
+    workspace = find_workspace(find_dataset(dataset), workdir)
     rows = [
         {"run": fold.parent.name, "fold": fold.name, "case": case["case"], "label": label} | scores
         for summary in sorted(workspace.folder.glob("*/fold_*/validation/summary.json"))

@@ -1,7 +1,6 @@
 """Training one fold: fit, calibrate, write the model, validate."""
 
 import logging
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
@@ -26,15 +25,15 @@ from vesselseg.trainers.data.batches import batches
 from vesselseg.trainers.data.cases import Roles
 from vesselseg.trainers.data.planned import PlannedDataset
 from vesselseg.trainers.engine.calibration import Reference, calibrate
-from vesselseg.trainers.engine.checkpoint import CHECKPOINT_FILE, read_checkpoint, refuse_other_run
+from vesselseg.trainers.engine.checkpoint import read_checkpoint, refuse_other_run
 from vesselseg.trainers.engine.fine_tuning import fitting_weights
 from vesselseg.trainers.engine.loop import Loop
+from vesselseg.trainers.engine.retraining import SUCCESSOR_FILE, install_model, training_place
 from vesselseg.trainers.settings import Settings
 
 logger = logging.getLogger(__name__)
 
 _STUCK_DICE = 0.05
-_WORK_FILES = (MODEL_FILE, CHECKPOINT_FILE, "log.csv", "progress.png")
 
 
 @dataclass(frozen=True)
@@ -56,15 +55,12 @@ class FoldJob:
     def run(self, *, overwrite: bool) -> TrainedFold:
         with _claimed(self.folder):
             trainer = self._new_trainer()  # first, so that a wrong call costs no earlier work
-            if overwrite and cluster.rank() == 0:
-                for name in _WORK_FILES:
-                    (self.folder / name).unlink(missing_ok=True)
-            cluster.wait_for_all()
-            if (self.folder / MODEL_FILE).exists():
+            place = training_place(self.folder, self._identity(), overwrite=overwrite)
+            if place is None:
                 refuse_other_run(self.folder, read_card(self.folder / MODEL_FILE).training, self._identity())
                 logger.info("%s is already trained. --overwrite trains it anew.", self.folder)
             else:
-                self._train(trainer)
+                self._train(trainer, place)
             cluster.wait_for_all()
             return TrainedFold(self.folder, self._validate())
 
@@ -100,10 +96,10 @@ class FoldJob:
             trainer.start_from(fitting_weights(self.init, trainer))
         return trainer
 
-    def _train(self, trainer: Trainer) -> None:
-        loop = Loop(trainer, self.device, self.folder, self._identity())
-        if checkpoint := read_checkpoint(self.folder):
-            refuse_other_run(self.folder, checkpoint["identity"], loop.identity)
+    def _train(self, trainer: Trainer, place: Path) -> None:
+        loop = Loop(trainer, self.device, place, self._identity())
+        if checkpoint := read_checkpoint(place):
+            refuse_other_run(place, checkpoint["identity"], loop.identity)
             loop.resume(checkpoint)
         budget = [f"{self.settings.steps} steps"] * bool(self.settings.steps)
         budget += [f"{self.settings.minutes:g} minutes"] if self.settings.minutes else []
@@ -117,8 +113,8 @@ class FoldJob:
                 loop.step,
             )
         if cluster.rank() == 0:
-            shutil.rmtree(self.folder / "validation", ignore_errors=True)
-            save_model(self.folder / MODEL_FILE, self._calibrated_card(loop), trainer.network)
+            save_model(place / SUCCESSOR_FILE, self._calibrated_card(loop), trainer.network)
+            install_model(place, self.folder)
 
     def _calibrated_card(self, loop: Loop) -> ModelCard:
         plan, trainer = self.data.plan, loop.trainer

@@ -14,8 +14,8 @@ from vesselseg.io.files import copy_file, write_json
 from vesselseg.io.model_paths import MODEL_FILE
 from vesselseg.io.stamps import digest
 from vesselseg.planners.plan import Plan
-from vesselseg.planners.workspace import Workspace
 from vesselseg.preprocessing.pipeline import plan_and_preprocess
+from vesselseg.preprocessing.workspaces import find_workspace
 from vesselseg.trainers.base import Trainer
 from vesselseg.trainers.engine.training import find_trainer, resolve_settings, train
 
@@ -30,7 +30,7 @@ def train_round(project: Project, training: Training, device: str) -> None:
     labels, number = project.label_digests(), project.round + 1
     dataset, workdir = project.work / "cases", project.work / "runs"
     cases = _write_view(project, dataset, with_unlabelled=trainer_type.uses_unlabelled)
-    Workspace(workdir, dataset.name).splits.unlink(missing_ok=True)  # they would be those of fewer labels
+    find_workspace(dataset, workdir).splits.unlink(missing_ok=True)  # they would be those of fewer labels
     plan = plan_and_preprocess(dataset, workdir=workdir).plan
 
     budget = training.model_dump(include={"steps", "minutes", "seed"}, exclude_none=True)

@@ -45,10 +45,12 @@ def main(words: Sequence[str] | None = None) -> int:
     """Exit status: 0 done; 1 some cases failed and the others are written; 2 the call or input is wrong."""
     arguments = _parse(sys.argv[1:] if words is None else [str(word) for word in words])
 
-    from vesselseg.progress import set_verbose
+    from vesselseg.progress import OptionalOutput, set_verbose
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not fit the console
+    streams = sys.stdout, sys.stderr
+    sys.stdout, sys.stderr = map(OptionalOutput, streams)
     set_verbose()
     try:
         return arguments.run(arguments)
@@ -63,6 +65,7 @@ def main(words: Sequence[str] | None = None) -> int:
         return 130
     finally:
         set_verbose(False)
+        sys.stdout, sys.stderr = streams
 
 
 def program() -> int:

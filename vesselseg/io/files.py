@@ -28,25 +28,38 @@ _PARTIAL = re.compile(r"\.(?P<token>[0-9a-f-]{16,})\.partial.*")
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Give a hidden path with the same ending to write to. It becomes `path` if the block succeeds.
+def partial_path(folder: Path, ending: str = "") -> Iterator[Path]:
+    """Give a new hidden path in `folder`, for a file or folder that is removed when the block ends.
 
     Any number of processes may write into one folder. Each one's first write there removes what killed
     processes left behind.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    _remove_leftovers(path.parent.absolute())
-    token, ending = uuid.uuid4().hex, "".join(path.suffixes[-2:])[-16:]
-    partial = path.with_name(f".{token}.partial{ending}")
+    folder.mkdir(parents=True, exist_ok=True)
+    _remove_leftovers(folder.absolute())
+    token = uuid.uuid4().hex
+    partial = folder / f".{token}.partial{ending}"
     with ExitStack() as cleanup:
         with suppress(OSError):  # without its lock, a leftover goes by its age
             cleanup.callback(_lock_path(token).unlink, missing_ok=True)
             cleanup.enter_context(FileLock(_lock_path(token)))
-        cleanup.callback(partial.unlink, missing_ok=True)
+        cleanup.callback(_remove, partial)
+        yield partial
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Give a hidden path with the same ending to write to. It becomes `path` if the block succeeds."""
+    with partial_path(path.parent, "".join(path.suffixes[-2:])[-16:]) as partial:
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())  # else a power cut can keep the new name and lose the content
         partial.replace(path)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
 
 
 def _lock_path(token: str) -> Path:
@@ -61,10 +74,10 @@ def _remove_leftovers(folder: Path) -> None:
             with suppress(OSError):  # the writer holds its lock, or another process is clearing up too
                 if (lock := _lock_path(writer["token"])).exists():
                     with FileLock(lock, timeout=0):
-                        file.unlink()
+                        _remove(file)
                     lock.unlink(missing_ok=True)
                 elif time.time() - file.stat().st_mtime > ABANDONED_AFTER_SECONDS:
-                    file.unlink()
+                    _remove(file)
 
 
 def set_aside(paths: Iterable[Path], folder: Path, why: str) -> None:

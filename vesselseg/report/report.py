@@ -87,6 +87,8 @@ def write_report(
         for case, volume in run_cases(maker.volume_with_scan, firsts, title="Packing").done.items():
             cards[case] = replace(cards[case], volume=volume)
 
+    if not cards and output.exists():  # an earlier report is better than an empty one
+        return Outcome(failed=made.failed)
     write_text(output, render_page(cards, reasons, failed=list(made.failed), unpredicted=pairing.unpredicted))
     if holds_scan_data(cards):
         logger.warning(

@@ -105,7 +105,7 @@ def test_a_bad_or_empty_case_leaves_no_older_files(tmp_path, capsys):
     assert main(["measure", "-i", tmp_path / "in", "-o", tmp_path / "out"]) == 1
     assert "empty: The mask holds no vessel" in capsys.readouterr().err
     assert pd.read_csv(tmp_path / "out/summary.csv")["pieces"].tolist() == [0, 1]
-    assert not list((tmp_path / "out/bad").iterdir())
+    assert not list(tmp_path.glob("out/bad/[!.]*"))
     assert [file.parent.name for file in tmp_path.glob("out/*/surface.stl")] == ["good"]
 
 

@@ -82,7 +82,7 @@ def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(project, monkey
     assert same_weights(resumed.folder, unbroken.folder)
 
 
-def test_a_finished_model_is_replaced_only_when_asked(project):
+def test_a_finished_model_is_replaced_only_when_asked(project, monkeypatch):
     model = project.train("all", name="kept", steps=2, settings=QUICK)[0].folder / "model.safetensors"
     before = model.read_bytes()
     project.train("all", name="kept", steps=2, settings=QUICK)
@@ -90,9 +90,12 @@ def test_a_finished_model_is_replaced_only_when_asked(project):
         project.train("all", name="kept", steps=3, settings=QUICK)
     with pytest.raises(InputError, match="multiple of"):
         project.train("all", name="kept", settings={"patch_size": [9, 9, 9]}, overwrite=True)
-    assert model.read_bytes() == before
-    project.train("all", name="kept", steps=3, settings=QUICK, overwrite=True)
-    assert model.read_bytes() != before
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("vesselseg.trainers.engine.fold.save_model", lambda *_: 1 / 0)
+        project.train("all", name="kept", steps=3, settings=QUICK, overwrite=True)
+    assert model.read_bytes() == before and pd.read_csv(model.with_name("log.csv"))["step"].max() == 2
+    project.train("all", name="kept", steps=3, settings=QUICK)  # resumes
+    assert model.read_bytes() != before and pd.read_csv(model.with_name("log.csv"))["step"].max() == 3
 
 
 def test_a_budget_in_minutes_ends_training(project):

@@ -21,6 +21,7 @@ from vesselseg.batch import Outcome, run_cases
 from vesselseg.io.cases import find_masks, refuse_overwriting
 from vesselseg.io.files import PathLike, printable
 from vesselseg.io.labels import read_labels
+from vesselseg.io.results import make_way_for_table, replacing_files
 from vesselseg.io.scans import Scan
 from vesselseg.io.tables import write_csv
 
@@ -59,16 +60,20 @@ def measure(
         folder.mkdir(parents=True, exist_ok=True)
 
     def work(case: str) -> Measurement:
-        if folder:
-            _clear(folder / case)
+        if not folder:
+            return measure_case(case, None)
+        with replacing_files(folder / case, CASE_FILES, source=files[case]) as staging:
+            return measure_case(case, staging)
+
+    def measure_case(case: str, place: Path | None) -> Measurement:
         mask = read_labels(files[case])
         if classes is not None:
             mask = Scan(mask.voxels * np.isin(np.arange(2**16), list(classes))[mask.voxels], mask.grid)
         with ThreadPoolExecutor(1) as beside:  # the surface needs nothing of the graph
-            meshing = beside.submit(write_surfaces, folder / case, mask) if folder and surfaces else None
+            meshing = beside.submit(write_surfaces, place, mask) if place and surfaces else None
             measurement = measure_mask(mask, spur_ratio=spur_ratio)
-            if folder:
-                write_centrelines(folder / case, measurement, mask)
+            if place:
+                write_centrelines(place, measurement, mask)
         if meshing:
             meshing.result()
         if not measurement.summary["pieces"]:
@@ -77,12 +82,6 @@ def measure(
 
     outcome = run_cases(work, files, title="Measuring")
     measurements = Measurements(outcome.done, outcome.failed)
-    if folder:
+    if folder and make_way_for_table(folder / "summary.csv", outcome.done):
         write_csv(folder / "summary.csv", measurements.summary)
     return measurements
-
-
-def _clear(folder: Path) -> None:
-    """So that no file of an earlier run looks current."""
-    for name in CASE_FILES:
-        (folder / name).unlink(missing_ok=True)

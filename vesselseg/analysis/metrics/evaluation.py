@@ -33,6 +33,7 @@ from vesselseg.io.formats.names import reader_name
 from vesselseg.io.json_files import read_json
 from vesselseg.io.labels import read_labels
 from vesselseg.io.model_paths import find_model_files
+from vesselseg.io.results import make_way_for_table
 from vesselseg.io.scans import Scan
 from vesselseg.io.tables import write_csv
 
@@ -90,7 +91,7 @@ def evaluate(
         table.insert(len(_KEYS) + len(METRICS), "DSCLog", 100 * table["Dice"] / math.log10(parameters))
     done = {case: (truths[case], guesses[case]) for case in outcome.done}
     evaluation = Evaluation(done, outcome.failed, table=table)
-    if files:
+    if files and make_way_for_table(files[1], outcome.done, beside=files[:1]):
         write_json(files[0], summary_of(evaluation))
         write_csv(files[1], table)
     return evaluation
