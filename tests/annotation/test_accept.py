@@ -3,12 +3,14 @@ import shutil
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from annotation_projects import SHAPE, column, contents, edited_draft, save_in_editor, voxels_of, write_scans
 
 from vesselseg import annotate_accept, annotate_start, annotate_status
 from vesselseg.cli.main import main
 from vesselseg.datasets.dataset import load_dataset
 from vesselseg.errors import InputError
+from vesselseg.io.files import write_text
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.scans import read_grid
 
@@ -36,7 +38,7 @@ def edit(project, name, *voxels):
     return save_in_editor(project, "a", edited_draft(project, "a", *voxels), name)
 
 
-@pytest.mark.parametrize("name", [SLICER, ITK_SNAP, "Segmentation.seg.nrrd"])
+@pytest.mark.parametrize("name", [SLICER, ITK_SNAP, "Segmentation.seg.nrrd", "scene/Data/a.seg.nrrd"])
 def test_the_edited_file_is_found_and_counts_only_once_accepted(project, name):
     edit(project, "saved unchanged.nii")
     edit(project, name, CORNER)
@@ -62,6 +64,32 @@ def test_a_file_saved_half_way_is_no_label(project, name, share):
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     assert name in annotate_accept(project, "a").failed["a"]
     assert not any((project / "labelsTr").iterdir())
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["a.mrb", "a.vtk", "old/a.mgz", "b.seg.nrrd", "a_scan.nii.gz", "../a.seg.nrrd", "../../Segmentation.nii"],
+)
+def test_a_correction_that_is_not_read_is_named_and_the_draft_is_no_label(project, name):
+    path = edit(project, name, CORNER)
+    assert path.name in annotate_accept(project, "a").failed["a"]
+    assert not any((project / "labelsTr").iterdir())
+    assert annotate_accept(project, "a", file=project / "to_correct" / "a" / ITK_SNAP).done
+
+
+@pytest.mark.parametrize("name", ["a.nhdr", "a.mhd"])
+def test_a_header_with_its_voxels_is_one_correction(project, name):
+    desk = project / "to_correct" / "a"
+    image = sitk.ReadImage(desk / ITK_SNAP)
+    image[CORNER] = 1
+    sitk.WriteImage(image, desk / name)
+    assert annotate_accept(project, "a").done["a"].added == 1
+
+
+def test_notes_and_other_cases_files_are_no_corrections(project):
+    for name in ("a/notes.txt", "a/view.PNG", "a/scene.mrml", "a/.hidden/x", "b_fixed.nii.gz"):
+        write_text(project / "to_correct" / name, "text")
+    assert annotate_accept(project, "a").done["a"].origin == "reviewed"
 
 
 def test_two_edited_files_need_a_choice(project):

@@ -120,11 +120,29 @@ def test_finish_takes_over_what_next_predicted_unless_the_scan_has_changed(root,
     opened = read_project(project)
     marked, changed = [case for case in opened.batch() if opened.prediction(case).exists()][:2]
     write_nifti(opened.prediction(marked), np.ones(SHAPE, bool), opened.grid(marked))
+    write_nifti(opened.prediction(changed), np.ones(SHAPE, bool), opened.grid(changed))
     opened.scan(changed).write_bytes((root / "scans" / "a.nii.gz").read_bytes())
-    annotate_finish(project)
+    assert "no longer the scan" in annotate_finish(project).failed[changed]
     assert voxels_of(project / "final" / f"{marked}.nii.gz").all()
-    expected = predict(opened.scan(changed), tmp_path / "masks", opened.model(1)).done[changed]
-    assert np.array_equal(voxels_of(project / "final" / f"{changed}.nii.gz"), voxels_of(expected))
+    annotate_start(project, root / "scans")
+    expected = predict(root / "scans" / f"{changed}.nii.gz", tmp_path / "masks", opened.model(1)).done[
+        changed
+    ]
+    assert np.array_equal(voxels_of(annotate_finish(project).done[changed]), voxels_of(expected))
+
+
+def test_cases_without_their_scan_hold_no_other_up(project):
+    annotate_accept(project, "b")
+    opened = read_project(project)
+    lost, *others = opened.waiting()
+    for case in ("a", lost):
+        opened.scan(case).unlink()
+    outcome = annotate_next(project, count=9, **quick())
+    assert (sorted(outcome.done), outcome.failed) == (others, {})
+    assert list(read_project(project).state.rounds[-1].labels) == ["b"]
+    assert list(annotate_finish(project).failed) == ["a", lost]
+    assert main(["annotate", "drop", project, "a", lost]) == main(["annotate", "finish", project]) == 0
+    assert load_dataset(project).faults == [] and any(project.glob("replaced/*/labelsTr/a.nii.gz"))
 
 
 def test_finish_keeps_to_a_mask_that_was_corrected_after_next(tmp_path, monkeypatch):
@@ -175,7 +193,10 @@ def run_with_kills(command, monkeypatch, check=lambda: None):
 
 
 def test_commands_stopped_at_every_write_end_as_unbroken_ones(tmp_path, monkeypatch):
-    for slow in ("annotation.cluster_picture.draw_clusters", "trainers.history.History.write"):
+    for slow in (
+        "annotation.selection.cluster_picture.draw_clusters",
+        "trainers.engine.history.History.write",
+    ):
         monkeypatch.setattr(f"vesselseg.{slow}", lambda *arguments: None)
     scans = write_scans(tmp_path, [1, 1, 2])
     for name in ("unbroken", "stopped"):

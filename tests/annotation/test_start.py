@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 
 import numpy as np
@@ -31,7 +30,6 @@ def test_start_covers_the_clusters_or_keeps_to_one(tmp_path):
     assert list(clusters.values()) == [1, 2, 1, 2, 1, 1, 2]
     assert [clusters[case] for case in first] == [1, 2]
     assert (project / "clusters.png").read_bytes().startswith(b"\x89PNG")
-    assert (project / "imagesUn" / "a_0000.nii.gz").samefile(scans / "a.nii.gz")
 
     before = contents(project)
     assert annotate_start(project, scans, count=2).done == {}
@@ -131,15 +129,11 @@ def test_a_filters_masks_are_not_imported_as_labels(tmp_path):
     assert not any(tmp_path.glob("project/labelsTr/*"))
 
 
-def test_bad_scans_cost_only_themselves(tmp_path, capsys, monkeypatch):
+def test_bad_scans_cost_only_themselves(tmp_path, capsys):
     scans, project = write_scans(tmp_path), tmp_path / "my project"
     (scans / "cut.nii.gz").write_bytes((scans / "a.nii.gz").read_bytes()[:900])
     write_nifti(scans / "metres.nii.gz", tube_scan(9)[0].voxels, Grid(SHAPE, np.diag([500.0, 500, 600, 1])))
 
-    def no_links(*paths):
-        raise OSError("another drive")
-
-    monkeypatch.setattr(os, "link", no_links)
     assert main(["annotate", "start", project, "-i", scans, "--case", "b"]) == 1
     printed = capsys.readouterr()
     assert "error: cut:" in printed.err and "error: metres:" in printed.err

@@ -8,9 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from vesselseg.annotation.project.checked import inside_box, inside_roi, read_rois
-from vesselseg.annotation.project.desk import editor_grid, read_drawing, saved_files
+from vesselseg.annotation.project.desk import editor_grid, read_drawing
 from vesselseg.annotation.project.folder import Project, open_project
 from vesselseg.annotation.project.labelling import record_label, refuse_model_made
+from vesselseg.annotation.project.saved import (
+    files_below,
+    name_on_desk,
+    refuse_misplaced,
+    refuse_other_cases_file,
+    saved_files,
+)
+from vesselseg.annotation.project.scan_faults import check_scans
 from vesselseg.annotation.project.state import Acceptance
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.errors import InputError
@@ -30,11 +38,29 @@ def annotate_accept(
     regions: Sequence[PathLike] = (),
     whole: bool = False,
 ) -> Outcome[Acceptance]:
-    """Make labels of what is saved in these cases' folders, changed or not. Those files stay as they are.
+    """Make labels of what is saved in these cases' folders, changed or not.
 
-    `file` names the label file, wherever it lies. If only a part was checked, the rest is ignored: give
-    `boxes` (two corner voxels: i, j, k, i, j, k) or `regions` (Slicer ROI files or masks), or save an ROI in
-    the case's folder. A second accept keeps the region unless it gets another, or `whole`.
+    If only a part was checked, the rest is ignored in training. A second accept keeps the earlier part.
+
+    Parameters
+    ----------
+    project : path
+    cases : str or sequence of str
+        Their names, or their folders.
+    file : path, optional
+        The label of a single case, wherever it lies. By default, the one file that differs from the draft.
+    boxes : sequence of (i, j, k, i, j, k)
+        The checked parts, each by two opposite corner voxels, counted from 0 and both included.
+    regions : sequence of paths
+        The checked parts, as Slicer ROI files or masks. An ROI in the case's folder counts too.
+    whole : bool
+        The whole scan was checked, whatever parts were named earlier.
+
+    Returns
+    -------
+    Outcome
+        `done` has each label's `origin`, `checked_share` (0 to 1), `correction` (1 − Dice with the draft) and
+        the voxels `added` and `removed`. `failed` has the reason for each refused case.
     """
     if whole and (boxes or regions):
         raise InputError("Give either --whole, or the boxes and regions that were checked.")
@@ -44,7 +70,11 @@ def annotate_accept(
         if len(names) > 1 and (file or boxes or regions):
             raise InputError("A file, box or region belongs to one case. Accept the cases one at a time.")
 
+        check_scans(opened, warn=False)
+
         def accept(case: str) -> Acceptance:
+            if case in opened.faults:
+                raise InputError(opened.faults[case])
             record, grid = opened.state.cases[case], opened.grid(case)
             saved = saved_files(opened, case)  # before reading, so that a later save is noticed
             if file is None:
@@ -56,7 +86,9 @@ def annotate_accept(
             checked = None if whole else _checked(opened, case, boxes, region_files, grid)
             acceptance = record_label(opened, case, drawn, source, checked=checked, replace=bool(file))
             if record.handout:
-                record.handout.seen |= {path.name: digest for path, digest in saved.items()}
+                record.handout.seen |= {
+                    name_on_desk(opened, case, path): digest for path, digest in saved.items()
+                }
             opened.save()
             return acceptance
 
@@ -65,8 +97,10 @@ def annotate_accept(
 
 def _edited(project: Project, case: str, saved: list[Path], grid: Grid) -> tuple[str, np.ndarray]:
     """The name and voxels of the one file that differs from the draft; else those of the draft."""
-    record, files = project.state.cases[case], {path.name: path for path in saved}
+    record, files = project.state.cases[case], {name_on_desk(project, case, path): path for path in saved}
     if record.label and not (record.handout and saved):
+        if project.desk(case).is_dir():
+            refuse_misplaced(project, case)
         return record.label.source, project.read(project.folder / record.label.drawn, grid)
     if not (record.handout and project.desk(case).is_dir()):
         raise InputError(
@@ -77,6 +111,12 @@ def _edited(project: Project, case: str, saved: list[Path], grid: Grid) -> tuple
     draft = project.read(project.draft(case), grid)
     edited: dict[str, np.ndarray] = {}
     for name, path in files.items():
+        refuse_other_cases_file(project, case, path)
+        if path.suffix.lower() == ".mrb":
+            raise InputError(
+                f"{path} is a Slicer bundle, which may hold the correction. Unzip it there and move the"
+                " bundle away, or save the segmentation as .seg.nrrd and name that with --file."
+            )
         try:
             voxels = read_drawing(path, grid, project.labels)
         except InputError as error:
@@ -90,6 +130,8 @@ def _edited(project: Project, case: str, saved: list[Path], grid: Grid) -> tuple
             f"{' and '.join(edited)} were both edited, and differ. Bring all corrections into one of them,"
             f" and name it: --file {project.desk(case) / next(iter(edited))}, for example."
         )
+    if not edited:
+        refuse_misplaced(project, case)
     return next(iter(edited.items()), (project.draft(case).name, draft))
 
 
@@ -97,7 +139,8 @@ def _checked(
     project: Project, case: str, boxes: Sequence[Sequence[int]], regions: list[Path], grid: Grid
 ) -> np.ndarray | None:
     parts = [inside_box(box, grid) for box in boxes]
-    for path in dict.fromkeys([*regions, *sorted(project.desk(case).glob("[!.]*.mrk.json"))]):
+    markups = [path for path in files_below(project.desk(case)) if path.name.endswith(".mrk.json")]
+    for path in dict.fromkeys([*regions, *markups]):
         if path.suffix.lower() != ".json":
             parts.append(read_drawing(path, grid, None) != 0)
         elif rois := read_rois(path):

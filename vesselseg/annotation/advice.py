@@ -2,6 +2,7 @@
 
 from vesselseg.annotation.project.desk import ITK_SNAP, LABEL_NAMES, PLACES, PLACES_TABLE, SCAN, SLICER
 from vesselseg.annotation.project.folder import Project, read_project
+from vesselseg.annotation.project.scan_faults import check_scans
 from vesselseg.annotation.status import case_state
 from vesselseg.io.files import PathLike
 from vesselseg.progress import command_line
@@ -10,9 +11,14 @@ from vesselseg.progress import command_line
 def next_steps(project: PathLike) -> str:
     opened = read_project(project, may_be_empty=True)
     if not opened.state.cases:
-        return "Next: mend the scans, and run the same command again."
+        return "Next: add scans that can be read, with `vesselseg annotate start`."
+    check_scans(opened, locked=False, warn=False)
     states = {case: case_state(opened, case) for case in opened.state.cases}
-    is_finished = all(one.finished_from == opened.final_key(case) for case, one in opened.state.cases.items())
+    is_finished = all(
+        one.finished_from == opened.final_key(case)
+        for case, one in opened.state.cases.items()
+        if case not in opened.faults
+    )
     lines = _when_finished(opened) if is_finished else []
     open_states = ("edited",) if is_finished else ("edited", "handed out")
     if at_work := [case for case, state in states.items() if state in open_states]:
@@ -48,7 +54,10 @@ def _how_to_correct(project: Project, cases: list[str], edited: list[str]) -> li
 def _how_to_go_on(project: Project, lead: str) -> list[str]:
     finish = _annotate("finish", project)
     if not project.waiting():
-        if len(project.labelled()) == len(project.state.cases) and project.model_is_current():
+        if (
+            len(project.trainable()) == len(project.state.cases) - len(project.faults)
+            and project.model_is_current()
+        ):
             return [f"{lead}, write the final masks:", finish]
         train = _annotate("next", project, "--count", "0")
         return [f"{lead}, train on all labels and write the final masks:", train, finish]

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from vesselseg.annotation.project.folder import Project, open_project
-from vesselseg.annotation.status import warn_of_unaccepted
+from vesselseg.annotation.project.scan_faults import check_scans
+from vesselseg.annotation.status import warn_of_unused
 from vesselseg.batch import Outcome
 from vesselseg.errors import InputError
 from vesselseg.io.files import PathLike
@@ -22,10 +23,23 @@ def annotate_finish(project: PathLike, *, device: str = "auto") -> Outcome[Path]
     """Write `final/<case>.nii.gz` for every case, and `final/origins.csv`. The loop can go on afterwards.
 
     A person's label is taken as far as it was checked. What the model adds never enters labelsTr/.
+
+    Parameters
+    ----------
+    project : path
+    device : str
+        "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+    Returns
+    -------
+    Outcome
+        `done` has each mask's path, and `failed` the reason for each case that has none.
     """
     with open_project(project) as opened:
-        warn_of_unaccepted(opened)
-        records, final = opened.state.cases, MaskFolder(opened.folder / "final", {})
+        check_scans(opened, warn=False)
+        warn_of_unused(opened)
+        records = {case: record for case, record in opened.state.cases.items() if case not in opened.faults}
+        final = MaskFolder(opened.folder / "final", {})
         whole = {case for case, record in records.items() if record.label and record.label.checked_share == 1}
         models = [] if whole == records.keys() else [_last_model(opened)]
         predict = _predictor(opened, device) if models else None
@@ -49,9 +63,10 @@ def annotate_finish(project: PathLike, *, device: str = "auto") -> Outcome[Path]
         )
         for case, record in records.items():
             record.finished_from = opened.final_key(case) if case in outcome.done else None
-        _write_origins(opened, list(outcome.done), final.folder / "origins.csv")
+        if outcome.done:
+            _write_origins(opened, list(outcome.done), final.folder / "origins.csv")
         opened.save()
-        return outcome
+        return Outcome(outcome.done, opened.faults | outcome.failed)
 
 
 def _predictor(project: Project, device: str) -> Callable[[str], np.ndarray]:

@@ -58,7 +58,7 @@ def _write_view(project: Project, folder: Path, *, with_unlabelled: bool) -> lis
     def relative(path: Path) -> str:
         return Path(os.path.relpath(path, folder)).as_posix()
 
-    labelled = project.labelled()
+    labelled = project.trainable()
     unlabelled = []
     if with_unlabelled:
         pool = [case for case in project.in_scope() if case not in labelled]

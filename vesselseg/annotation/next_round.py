@@ -10,9 +10,10 @@ import numpy as np
 from vesselseg.annotation.project.folder import Project, open_project
 from vesselseg.annotation.project.handout import asked_for, hand_out
 from vesselseg.annotation.project.intake import cohort_of
+from vesselseg.annotation.project.scan_faults import check_scans
 from vesselseg.annotation.project.state import Training
 from vesselseg.annotation.selection.doubt import Doubt, find_doubt
-from vesselseg.annotation.status import warn_of_unaccepted
+from vesselseg.annotation.status import warn_of_unused
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.errors import InputError
 from vesselseg.io.files import PathLike, write_json
@@ -37,22 +38,48 @@ def annotate_next(
     from_scratch: bool = False,
     device: str = "auto",
 ) -> Outcome[Path]:
-    """Train on the accepted labels and hand out model drafts. Gives the folder of each new draft.
+    """Train on the accepted labels, and hand out the model's drafts of the next cases.
 
-    Of the waiting cases, `candidates` are predicted and `count` are chosen, unless `cases` names them.
-    `trainer` (by default HessNetTrainer) to `settings` are those of `train`, for this round only. With no new
-    label and no other such option, nothing is trained, and the round's batch is only filled up.
+    With no new label and no training option, nothing is trained and the round's batch is only filled up.
+
+    Parameters
+    ----------
+    project : path
+    count : int
+        How many cases to hand out. 0 only trains.
+    cases : sequence of str
+        Hand out these cases instead.
+    cluster : int or "all", optional
+        From now on, hand out from this cluster only.
+    candidates : int
+        How many waiting scans to predict and choose from.
+    trainer : str, optional
+        A name from `vesselseg list`; by default HessNetTrainer.
+    steps, minutes, seed, settings : optional
+        As for `train`, for this round only.
+    from_scratch : bool
+        Do not fine-tune the last round's model.
+    device : str
+        "auto", "cpu", "cuda", "cuda:N" or "mps".
+
+    Returns
+    -------
+    Outcome
+        `done` has the folder of each new draft, and `failed` the reason for each case that got none.
     """
     options: dict[str, Any] = {"trainer": trainer, "steps": steps, "minutes": minutes, "seed": seed}
     options |= {"settings": dict(settings or {}) or None, "from_scratch": from_scratch or None}
     given = {name: value for name, value in options.items() if value is not None}
     training = validate(Training, given, "The training options") if given else None
     with open_project(project) as opened:
+        check_scans(opened)
         opened.confine(cluster)
         named = asked_for(opened, cases)
-        warn_of_unaccepted(opened)
-        if not opened.labelled():
-            raise InputError("No case is accepted yet. Correct a draft, and run `vesselseg annotate accept`.")
+        warn_of_unused(opened)
+        if not opened.trainable():
+            raise InputError(
+                "No label can be trained on. Correct a draft, and run `vesselseg annotate accept`."
+            )
         if opened.model_is_current() and training in (None, opened.state.rounds[-1].training):
             logger.info("No label is new, so the model of round %d stays.", opened.round)
         else:

@@ -41,11 +41,41 @@ def annotate_start(
     brain_mask: str | None = None,
     dark: bool = False,
 ) -> Outcome[Path]:
-    """Take scans in, cluster them, and hand out filter drafts. Gives the folder of each new draft.
+    """Copy scans into a project, cluster them, and hand out the first drafts.
 
-    It hands out `count` representative cases, or the named `cases`. `clusters` is the number of clusters,
-    and `cluster` the only one to hand out from. `labels` are those that exist; `classes` names their numbers
-    from 1. Called again, it adds what is new and fills the first batch up.
+    Called again, it adds new scans and labels, restores lost scans, and fills the first batch up.
+
+    Parameters
+    ----------
+    project : path
+        A new or empty folder, or an existing project.
+    scans : path or sequence of paths
+        Scans with one channel, or folders of them.
+    count : int
+        How many typical cases to hand out.
+    cases : sequence of str
+        Hand out these cases instead.
+    clusters : int, optional
+        How many clusters to form. By default the scans decide.
+    cluster : int or "all", optional
+        From now on, hand out from this cluster only. They are numbered from 1.
+    labels : path, optional
+        An existing label map, or a folder of them, named after their scans.
+    classes : str or sequence of str
+        The names of classes 1, 2, ...
+    modality : str, optional
+        Such as "CT" or "MRA". By default it comes from the voxels.
+    masks : path, optional
+        A mask, or a folder with one per case, outside which nothing is labelled.
+    brain_mask : {"classical", "synthstrip"}, optional
+        Label only in and on the brain.
+    dark : bool
+        Whether the vessels are darker than their surroundings.
+
+    Returns
+    -------
+    Outcome
+        `done` has the folder of each new draft, and `failed` the reason for each case that was left out.
     """
     folder, own_masks = Path(project), Regions(masks)
     Regions(brain_mask=brain_mask)  # an unknown or missing tool is refused before any work
@@ -128,6 +158,8 @@ def _import_labels(project: Project, given: Mapping[str, Path]) -> dict[str, str
     def take(case: str) -> None:
         if case not in project.state.cases:
             raise InputError(f"The label {given[case]} has no scan in the project. Name the two alike.")
+        if case in project.faults:
+            raise InputError(project.faults[case])
         drawn = read_drawing(given[case], project.grid(case), project.labels)
         refuse_model_made(given[case], case)
         record_label(project, case, drawn, given[case].name)

@@ -4,8 +4,9 @@ import logging
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from vesselseg.annotation.project.desk import saved_files
 from vesselseg.annotation.project.folder import Project, read_project
+from vesselseg.annotation.project.saved import saved_files
+from vesselseg.annotation.project.scan_faults import check_scans
 from vesselseg.errors import listed
 from vesselseg.io.files import PathLike
 
@@ -37,10 +38,22 @@ class Status:
 
 
 def annotate_status(project: PathLike) -> Status:
-    """Only reads, so it also works while another command runs."""
+    """Tell where each case stands. It only reads, so it also works while another command runs.
+
+    Parameters
+    ----------
+    project : path
+
+    Returns
+    -------
+    Status
+        The tables `cases` and `rounds`. `added` and `removed` count voxels; other figures run from 0 to 1.
+    """
     import pandas as pd
 
     opened = read_project(project)
+    check_scans(opened, locked=False)
+    warn_of_unused(opened, edits=False)
     rows = [_case_row(opened, case) for case in opened.state.cases]
     cases = pd.DataFrame(rows, columns=list(_CASE_TYPES)).astype(_CASE_TYPES)
     makers = [("filter", 0), *((one.training.trainer, len(one.labels)) for one in opened.state.rounds)]
@@ -57,8 +70,10 @@ def annotate_status(project: PathLike) -> Status:
 
 
 def case_state(project: Project, case: str) -> str:
-    """One of: waiting, handed out, edited (saved, but not accepted since), accepted, finished."""
+    """One of: waiting, handed out, edited (saved, but not accepted since), accepted, finished, no scan."""
     record = project.state.cases[case]
+    if case in project.faults:
+        return "no scan"
     if saved_files(project, case):
         return "edited"
     if record.label:
@@ -68,8 +83,11 @@ def case_state(project: Project, case: str) -> str:
     return "finished" if record.finished_from == project.final_key(case) else "waiting"
 
 
-def warn_of_unaccepted(project: Project) -> None:
-    if edited := [case for case in project.state.cases if saved_files(project, case)]:
+def warn_of_unused(project: Project, *, edits: bool = True) -> None:
+    """Name the work that training will not see."""
+    if lost := [case for case in project.labelled() if not project.label(case).exists()]:
+        logger.warning("These labels are missing from labelsTr/; `accept` restores them: %s.", listed(lost))
+    if edits and (edited := [case for case in project.state.cases if saved_files(project, case)]):
         logger.warning("These edits are saved but not accepted, so they are not used: %s.", listed(edited))
 
 

@@ -26,6 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         ("next", "train on the labels and hand out the next batch", _next_flags, _next),
         ("status", "show each case's state, and each round's corrections", _status_flags, _status),
         ("finish", "write every case's mask, by the last model where unlabelled", add_device, _finish),
+        ("drop", "take cases out of the project, and keep their files in replaced/", _drop_flags, _drop),
     ):
         action = actions.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
         action.add_argument("project", type=Path, metavar="PROJECT", help="the project's folder")
@@ -120,6 +121,10 @@ def _status_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--csv", type=Path, metavar="FILE.csv", help="also write the table of cases")
 
 
+def _drop_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("cases", nargs="+", metavar="CASE", help="a case's name, or its folder")
+
+
 def _options(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name not in ("run", "act")}
 
@@ -172,6 +177,13 @@ def _status(arguments: Namespace) -> int:
         print(table.round(3).astype(object).where(table.notna(), "").to_string(index=False), end="\n\n")
     states = [f"{count} {state}" for state, count in status.cases["state"].value_counts().items()]
     print(f"{', '.join(states)}. Correction is 1 - Dice between a draft and its accepted label.")
+    return 0
+
+
+def _drop(arguments: Namespace) -> int:
+    from vesselseg.annotation.drop import annotate_drop
+
+    print(f"Dropped: {', '.join(annotate_drop(**_options(arguments)))}.")
     return 0
 
 

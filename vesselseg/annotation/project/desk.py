@@ -1,4 +1,4 @@
-"""A case's folder in to_correct/: the files that the editors open, and which of them a person saved."""
+"""A case's folder in to_correct/: the files that the editors open."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vesselseg.annotation.project.folder import Project
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
-from vesselseg.io.cases import volumes_in
 from vesselseg.io.classes import Labels
 from vesselseg.io.files import write_text
 from vesselseg.io.formats.nifti import write_nifti
@@ -48,16 +46,6 @@ def write_desk(
     if doubt:
         _write_places(folder, doubt.places, scan.grid)
     return {file.name: content_digest(file) for file in (slicer, itk_snap)}
-
-
-def saved_files(project: Project, case: str) -> dict[Path, str]:
-    """With its digest, each label file that was saved since the hand-out or last accept, under any name."""
-    handout, desk = project.state.cases[case].handout, project.desk(case)
-    if not (handout and desk.is_dir()):
-        return {}
-    scan_stem = SCAN.format(case).removesuffix(".nii.gz")
-    digests = {path: content_digest(path) for stem, path in volumes_in(desk) if stem != scan_stem}
-    return {path: digest for path, digest in digests.items() if handout.seen.get(path.name) != digest}
 
 
 def read_drawing(path: Path, grid: Grid, labels: Labels | None) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import reduce
 from pathlib import Path
@@ -32,6 +32,7 @@ _NAMES_SHOWN = 12
 class Project:
     folder: Path
     state: State
+    faults: dict[str, str] = field(default_factory=dict)  # by case, once `check_scans` has looked
 
     @property
     def labels(self) -> Labels:
@@ -47,9 +48,14 @@ class Project:
         return self.folder / "work"
 
     def scan(self, case: str) -> Path:
-        name = f"{case}_0000{self.state.cases[case].ending}"
-        labelled = self.folder / "imagesTr" / name
-        return labelled if labelled.exists() else self.folder / "imagesUn" / name
+        """Where the scan is, or else where it belongs."""
+        record = self.state.cases[case]
+        folders = ("imagesTr", "imagesUn") if record.label else ("imagesUn", "imagesTr")
+        places = [self.folder / folder / f"{case}_0000{record.ending}" for folder in folders]
+        return next(filter(Path.exists, places), places[0])
+
+    def profile(self, case: str) -> Path:
+        return self.folder / ".profiles" / f"{case}.json"
 
     def label(self, case: str) -> Path:
         return self.folder / "labelsTr" / f"{case}.nii.gz"
@@ -93,6 +99,10 @@ class Project:
     def labelled(self) -> list[str]:
         return [case for case, record in self.state.cases.items() if record.label]
 
+    def trainable(self) -> list[str]:
+        """The labelled cases whose scan and label are there."""
+        return [case for case in self.labelled() if case not in self.faults and self.label(case).exists()]
+
     def is_taken(self, case: str) -> bool:
         """Whether it is labelled or with a person. Deleting a case's folder gives the case back."""
         return bool(self.state.cases[case].label) or self.desk(case).exists()
@@ -107,8 +117,9 @@ class Project:
         return [case for case, handout in handouts.items() if handout and handout.round == self.round]
 
     def in_scope(self) -> list[str]:
-        """The cases of the chosen cluster, or all."""
-        return [case for case, one in self.state.cases.items() if self.state.cluster in (None, one.cluster)]
+        """The sound cases of the chosen cluster, or of all."""
+        chosen = [case for case, one in self.state.cases.items() if self.state.cluster in (None, one.cluster)]
+        return [case for case in chosen if case not in self.faults]
 
     def confine(self, cluster: int | str | None) -> None:
         """Hand out from one cluster from now on, or from "all". None changes nothing."""
@@ -146,7 +157,7 @@ class Project:
         return mask
 
     def label_digests(self) -> dict[str, str]:
-        return {case: content_digest(self.label(case)) for case in self.labelled()}
+        return {case: content_digest(self.label(case)) for case in self.trainable()}
 
     def model_is_current(self) -> bool:
         """Whether there is a model, and it has learnt from the labels as they are now."""

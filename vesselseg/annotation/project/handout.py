@@ -26,6 +26,8 @@ def asked_for(project: Project, cases: Sequence[str]) -> list[str]:
     """Those of the named cases that are not with a person already."""
     names = project.named(cases)
     for case in names:
+        if case in project.faults:
+            raise InputError(f"{case}: {project.faults[case]}")
         if project.state.cases[case].label and not project.desk(case).exists():
             raise InputError(
                 f"{case} has a label. Correct a copy of {project.label(case)}, and accept it with --file."

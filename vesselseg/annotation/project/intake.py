@@ -1,44 +1,34 @@
 """Bringing scans into a project, and what is remembered of each to compare them."""
 
-import os
+import logging
 from collections.abc import Mapping
-from contextlib import suppress
 from math import prod
 from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel
 
 from vesselseg.annotation.project.folder import Project
+from vesselseg.annotation.project.scan_faults import Profile, check_scans, read_profile, write_profile
 from vesselseg.annotation.project.state import CaseRecord
 from vesselseg.annotation.selection.choice import Cohort
-from vesselseg.annotation.selection.clustering import histogram_distances, histograms, intensity_quantiles
+from vesselseg.annotation.selection.clustering import histogram_distances, histograms
 from vesselseg.batch import run_cases
 from vesselseg.classical.regions import Regions
 from vesselseg.errors import InputError
-from vesselseg.geometry.orientation import nearest_layout
-from vesselseg.io.files import write_json
+from vesselseg.io.files import copy_file, set_aside
 from vesselseg.io.formats.names import READERS, split_ending
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.formats.text_headers import read_text_header
-from vesselseg.io.json_files import read_json
 from vesselseg.io.scans import Scan, read_scan
 from vesselseg.io.stamps import file_stamp
 from vesselseg.preprocessing.prepare import check_scale
 
-
-class Profile(BaseModel):
-    """Triples are (z, y, x)."""
-
-    stamp: str  # of the source
-    shape: tuple[int, ...]
-    spacing_mm: tuple[float, ...]
-    quantiles: list[float]
+logger = logging.getLogger(__name__)
 
 
 def read_quantiles(project: Project) -> np.ndarray:
     """(cases, quantiles), in the order of the project's cases."""
-    return np.array([_read_profile(project, case).quantiles for case in project.state.cases])
+    return np.array([read_profile(project, case).quantiles for case in project.state.cases])
 
 
 def cohort_of(project: Project) -> Cohort:
@@ -61,8 +51,9 @@ def take_in(project: Project, sources: Mapping[str, Path], own_masks: Regions) -
             return _confirm(project, case, sources[case])
         return _add(project, case, sources[case], own_masks)
 
+    check_scans(project, warn=False)
     outcome = run_cases(take, sources, title="Reading")
-    profiles = {case: _read_profile(project, case) for case in {*cases, *outcome.done}}
+    profiles = {case: read_profile(project, case) for case in {*cases, *outcome.done}}
     spacings = sorted((profile.spacing_mm for profile in profiles.values()), key=prod)
     for case, ending in outcome.done.items():
         if case not in cases:
@@ -73,43 +64,34 @@ def take_in(project: Project, sources: Mapping[str, Path], own_masks: Regions) -
             except InputError as error:
                 outcome.failed[case] = f"{sources[case]}: {error}"
                 _pooled(project, case, ending).unlink()
+    check_scans(project)
     return outcome.failed
-
-
-def _profile_path(project: Project, case: str) -> Path:
-    return project.folder / ".profiles" / f"{case}.json"
-
-
-def _read_profile(project: Project, case: str) -> Profile:
-    return read_json(_profile_path(project, case), Profile)
 
 
 def _pooled(project: Project, case: str, ending: str) -> Path:
     return project.folder / "imagesUn" / f"{case}_0000{ending}"
 
 
-def _profile(scan: Scan, source: Path) -> Profile:
-    layout = nearest_layout(scan.grid.affine)
-    return Profile(
-        stamp=file_stamp([source]),
-        shape=layout.reorder(scan.grid.shape),
-        spacing_mm=layout.reorder(scan.grid.spacing),
-        quantiles=intensity_quantiles(layout.apply(scan.voxels)).tolist(),
-    )
-
-
 def _was_read(project: Project, case: str, source: Path) -> bool:
     """Whether the case's profile is that of `source` as it is now."""
-    is_there = _profile_path(project, case).exists()
-    return is_there and _read_profile(project, case).stamp == file_stamp([source])
+    is_there = project.profile(case).exists()
+    return is_there and read_profile(project, case).stamp == file_stamp([source])
 
 
 def _confirm(project: Project, case: str, source: Path) -> str:
-    if not _was_read(project, case, source):
-        known, given = _read_profile(project, case), _profile(read_scan(source), source)
-        if not np.allclose(known.quantiles, given.quantiles, rtol=1e-9, atol=0):
-            raise InputError(f"The project holds another scan of this name, and keeps it. Rename {source}.")
-    return project.state.cases[case].ending
+    """Check that `source` is the case's scan, and restore the project's copy from it if need be."""
+    record, profile = project.state.cases[case], read_profile(project, case)
+    if _was_read(project, case, source) and case not in project.faults:
+        return record.ending
+    if not profile.describes(scan := read_scan(source)):
+        raise InputError(f"The project's {case} is another scan of this name, and stays. Rename {source}.")
+    if case in project.faults:
+        set_aside([project.scan(case)], project.folder, "is not the scan that was taken in")
+        copy = _copy_or_convert(project.scan(case).parent, case, source, scan)
+        record.ending = split_ending(copy.name)[1]
+        write_profile(project, case, profile, copy)
+        logger.info("%s: Its scan is restored from %s.", case, source)
+    return record.ending
 
 
 def _add(project: Project, case: str, source: Path, own_masks: Regions) -> str:
@@ -128,19 +110,18 @@ def _add(project: Project, case: str, source: Path, own_masks: Regions) -> str:
         write_nifti(project.own_mask(case), mask, scan.grid)
     for ending in earlier:
         _pooled(project, case, ending).unlink()
-    ending = _link_or_convert(project, case, source, scan)
-    write_json(_profile_path(project, case), _profile(scan, source).model_dump())
-    return ending
+    copy = _copy_or_convert(project.folder / "imagesUn", case, source, scan)
+    write_profile(project, case, Profile.of(scan, file_stamp([source])), copy)
+    return split_ending(copy.name)[1]
 
 
-def _link_or_convert(project: Project, case: str, source: Path, scan: Scan) -> str:
-    """A hard link takes no room, needs no privilege on Windows, and outlives a move of either folder."""
+def _copy_or_convert(folder: Path, case: str, source: Path, scan: Scan) -> Path:
+    """Never a link, which would change with its original and put another scan under a label."""
     ending = split_ending(source.name)[1] if source.is_file() else ""
     if ending in (".nii", ".nii.gz") or (
         ending in (".nrrd", ".mha") and not read_text_header(source).data_name
     ):
-        with suppress(OSError):  # another drive, or a file system without links
-            os.link(source.resolve(), _pooled(project, case, ending))
-            return ending
-    write_nifti(_pooled(project, case, ".nii.gz"), scan.voxels, scan.grid)
-    return ".nii.gz"
+        copy_file(source, copy := folder / f"{case}_0000{ending}")
+    else:
+        write_nifti(copy := folder / f"{case}_0000.nii.gz", scan.voxels, scan.grid)
+    return copy
