@@ -65,6 +65,7 @@ def content(path: Path) -> object:
 def results(folder: Path) -> dict[Path, object]:
     files = [path for path in folder.rglob("*") if path.is_file()]
     files = [path for path in files if not any(part[0] == "." for part in path.relative_to(folder).parts)]
+    files = [path for path in files if "replaced" not in path.relative_to(folder).parts]  # named by the clock
     contents = {path: content(path) for path in files}
     return {path: value for path, value in contents.items() if path.name not in _TIMED}
 
