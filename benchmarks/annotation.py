@@ -20,7 +20,7 @@ from vesselseg import annotate_accept, annotate_next, annotate_start, draft_scan
 from vesselseg.annotation.project.desk import ITK_SNAP
 from vesselseg.annotation.project.folder import read_project
 from vesselseg.annotation.project.labelling import correction
-from vesselseg.io.cases import find_masks, find_scans
+from vesselseg.datasets.finding import find_masks, find_scans
 from vesselseg.io.labels import read_labels
 from vesselseg.phantoms.dataset import write_phantom_dataset
 

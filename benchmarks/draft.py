@@ -15,7 +15,7 @@ from timing import run_command, run_python
 from vesselseg.classical.brain import brain_mask
 from vesselseg.classical.draft import draft_scan
 from vesselseg.classical.methods import METHODS
-from vesselseg.io.cases import find_masks, find_scans
+from vesselseg.datasets.finding import find_masks, find_scans
 from vesselseg.io.labels import read_mask
 from vesselseg.io.scans import read_scan
 from vesselseg.phantoms.dataset import write_phantom_dataset

@@ -10,7 +10,9 @@ from pathlib import Path
 
 from vesselseg import cluster
 from vesselseg.batch import run_cases
-from vesselseg.datasets.dataset import Dataset, load_dataset
+from vesselseg.datasets.dataset import Dataset, find_dataset, load_dataset
+from vesselseg.datasets.finding import Sources
+from vesselseg.datasets.layout import Layout
 from vesselseg.datasets.splits import Splits, make_splits, read_splits
 from vesselseg.errors import InputError, listed
 from vesselseg.io.files import PathLike, set_aside
@@ -43,6 +45,10 @@ def plan_and_preprocess(
     workdir: PathLike = "vesselseg_work",
     planner: str = "VesselPlanner",
     modality: str | None = None,
+    images: Sources | None = None,
+    labels: PathLike | None = None,
+    channel: int | str | None = None,
+    background: int | None = None,
     replan: bool = False,
     workers: int | None = None,
 ) -> Planned:
@@ -58,6 +64,13 @@ def plan_and_preprocess(
         A name from `vesselseg list`.
     modality : str, optional
         Such as "CT" or "MRA". By default it comes from dataset.json, or from the voxels.
+    images, labels : str, optional
+        Where the scans and their labels lie within the dataset: folders, or patterns such as
+        "{case}.img.nii.gz". A list of `images` has one per channel. These and the next two are remembered.
+    channel : int or str, optional
+        Of scans that hold several channels, the one to read: its number, from 1, or its name.
+    background : int, optional
+        The background's value in label maps that have no 0.
     replan : bool
         Plan anew even if plans.json was edited. The edited file is moved to replaced/.
     workers : int, optional
@@ -69,7 +82,9 @@ def plan_and_preprocess(
         The plan, the dataset's work folder, the folds, and the names of the cases.
     """
     planner_class = PLANNERS.load(planner)
-    raw = load_dataset(dataset, modality=modality)
+    layout = Layout.stored_in(find_workspace(find_dataset(dataset), workdir).folder)
+    layout = layout.updated(images=images, labels=labels, channel=channel, background=background)
+    raw = load_dataset(dataset, modality=modality, layout=layout)
     workspace = find_workspace(raw.folder, workdir, raw)
     cluster.wait_for_all()  # all processes must find the same one
     if cluster.rank() == 0:
@@ -78,6 +93,7 @@ def plan_and_preprocess(
     fingerprint = fingerprint_dataset(raw, workspace, workers)
     fresh = planner_class(fingerprint).plan()
     if cluster.rank() == 0:
+        raw.layout.store_in(workspace.folder)
         if replan and not _is_as_planned(workspace.plan):
             set_aside([workspace.plan], workspace.folder, "was edited")
         settle_plan(workspace, fresh, replan=replan)

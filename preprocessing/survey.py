@@ -29,7 +29,8 @@ def case_source(dataset: Dataset, name: str, known: CaseFingerprint | None) -> S
     """Changes with a case's files, and with how the dataset says to read them."""
     case = dataset.cases[name]
     files = [*case.images, case.label] if case.label else case.images
-    reading = dataset.labels.names, dataset.channels
+    picked = [] if dataset.layout.channel is None else [str(dataset.layout.channel)]
+    reading = [dataset.labels.names, dataset.channels, *picked]
     stamp = digest(file_stamp(files), reading)
     if known and known.source.stamp == stamp:
         return known.source
@@ -38,7 +39,7 @@ def case_source(dataset: Dataset, name: str, known: CaseFingerprint | None) -> S
 
 def read_case(case: Case, dataset: Dataset) -> tuple[list[Scan], Scan | None]:
     try:
-        channels = read_channels(case.images)
+        channels = read_channels(case.images, channel=dataset.layout.channel)
     except InputError as error:
         try:  # so that a faulty label does not wait for the next run
             if case.label:

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from vesselseg.datasets.dataset import Dataset, load_dataset
+from vesselseg.datasets.layout import Layout
 from vesselseg.errors import InputError
 from vesselseg.io.files import PathLike, write_json
 from vesselseg.io.json_files import read_json
@@ -66,7 +67,9 @@ def _was_made_from(workspace: Workspace, folder: Path, dataset: Dataset | None, 
         return not is_copy
     try:
         modality = None if (folder / "dataset.json").exists() else known.channels[0]
-        dataset = dataset or load_dataset(folder, modality=modality)
+        dataset = dataset or load_dataset(
+            folder, modality=modality, layout=Layout.stored_in(workspace.folder)
+        )
         if is_copy and (dataset.cases.keys(), dataset.labels) != (known.cases.keys(), known.labels):
             return False
         dataset = replace(dataset, labels=known.labels, channels=known.channels)

@@ -49,7 +49,7 @@ def test_spellings_of_dataset_json(tmp_path, description):
 def test_every_wrong_field_is_named(tmp_path):
     description = {"chanel_names": {"0": "CT"}, "labels": {"background": 0, "tree": [1, 2], "vein": 2}}
     message = refusal(load_dataset, dataset(tmp_path, "imagesTr/a", description))
-    assert "channel_names is missing. Is chanel_names" in message
+    assert "channel_names: Field required" in message
     assert "Region labels are not supported (tree)" in message
 
 
@@ -62,7 +62,7 @@ def test_all_faults_are_listed_in_one_run(tmp_path):
     for words in ("b_0001", "c: The label", "imagesUn", "label: old", "labelled cases: b", "validates on a"):
         assert any(words in fault for fault in loaded.faults)
     (tmp_path / "splits_final.json").write_text('[{"train": ["a"]}]')
-    assert any("[0].val is missing" in fault for fault in load_dataset(tmp_path).faults)
+    assert any("0.val: Field required" in fault for fault in load_dataset(tmp_path).faults)
 
 
 @pytest.mark.parametrize("suffix", ["", "_0000"])

@@ -30,7 +30,7 @@ def test_encodings(tmp_path, encoding):
         (b'{"name": "\xe8"}', "Save it as UTF-8"),
         (b'{"name": "a", "name": "b"}', "'name' is given twice"),
         (b"[" * 100_000, "nested too deeply"),
-        (b"[]", "should be an object"),
+        (b"[]", "should be a valid dictionary"),
     ],
     ids=range(5),
 )
@@ -44,6 +44,7 @@ def test_each_wrong_field_is_named_by_its_path():
     data = {"nmae": "a", "stages": {"full": [{"patch_size": "big"}, {"patchsize": 4}]}}
     message = refusal(validate, Plan, data, "--set")
     assert message.startswith("--set:")
-    assert "The field name is missing. Is nmae" in message
-    assert "stages.full[0].patch_size: Input should be a valid integer" in message
-    assert "no field stages.full[1].patchsize. Did you mean patch_size?" in message
+    assert "name: Field required." in message
+    assert "nmae: Extra inputs are not permitted. Did you mean name?" in message
+    assert "stages.full.0.patch_size: Input should be a valid integer" in message
+    assert "stages.full.1.patchsize: Extra inputs are not permitted." in message

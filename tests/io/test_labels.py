@@ -23,7 +23,7 @@ def test_classes_are_ordered_by_number():
     assert list(GAPPED.foreground.items()) == [("artery", 2), ("vein", 300)]
     assert (GAPPED.ignore, VESSEL.ignore, GAPPED.names["background"]) == (301, None, 0)
     assert validate(Labels, {"names": {"vein": 300, "Ignore": 301, "artery": "2"}}, "plans.json") == GAPPED
-    assert "Did you mean names?" in refusal(validate, Labels, {"name": {"vein": 1}}, "plans.json")
+    assert "names: Field required" in refusal(validate, Labels, {"name": {"vein": 1}}, "plans.json")
     assert "plans.json: 'a' is -1" in refusal(validate, Labels, {"names": {"a": -1}}, "plans.json")
 
 

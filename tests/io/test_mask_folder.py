@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from vesselseg.datasets.finding import find_masks, find_scans
 from vesselseg.errors import InputError
-from vesselseg.io.cases import find_masks, find_scans
 from vesselseg.io.files import write_text
 from vesselseg.io.mask_folder import CaseResult, MaskFolder
 from vesselseg.io.scans import Scan, read_scan

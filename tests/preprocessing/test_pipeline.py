@@ -132,7 +132,9 @@ def test_an_edited_plan_is_kept_and_its_cost_to_the_labels_is_told(project, caps
 
 def test_a_wrong_field_of_the_plan_is_named(project):
     edit_json(project.folder / "plans.json", lambda content: content.update(batchsize=3))
-    with pytest.raises(InputError, match=r"no field batchsize\. Did you mean batch_size"):
+    with pytest.raises(
+        InputError, match=r"batchsize: Extra inputs are not permitted\. Did you mean batch_size"
+    ):
         project.plan()
 
 

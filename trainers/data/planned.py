@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from vesselseg.datasets.dataset import Dataset, find_dataset, load_dataset
+from vesselseg.datasets.layout import Layout
 from vesselseg.datasets.splits import Splits
 from vesselseg.errors import InputError, listed
 from vesselseg.io.files import PathLike
@@ -43,9 +44,8 @@ def open_planned(dataset: PathLike | int, workdir: PathLike) -> PlannedDataset:
     if not (workspace.plan.exists() and workspace.fingerprint.exists()):
         raise InputError(f"{folder} has no plan in {workspace.folder}. {cure}")
     plan, fingerprint = read_json(workspace.plan, Plan), read_json(workspace.fingerprint, Fingerprint)
-    raw = load_dataset(
-        folder, modality=None if (folder / "dataset.json").exists() else fingerprint.channels[0]
-    )
+    modality = None if (folder / "dataset.json").exists() else ",".join(fingerprint.channels)
+    raw = load_dataset(folder, modality=modality, layout=Layout.stored_in(workspace.folder))
     keys = {name: entry_key(case, plan) for name, case in fingerprint.cases.items()}
     changed = (raw.cases.keys() ^ keys.keys()) or {
         name

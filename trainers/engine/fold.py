@@ -143,7 +143,8 @@ class FoldJob:
             return {}
         output = self.folder / "validation"
         model = load_model(self.folder, device=str(self.device), precision=self.settings.precision)
-        outcome = predict({name: case.images for name, case in cases.items()}, output, model)
+        scans = {name: case.images for name, case in cases.items()}
+        outcome = predict(scans, output, model, channel=self.data.raw.layout.channel)
         if outcome.failed:
             raise InputError(
                 "\n  ".join(["The model is written, but not validated:", *outcome.failed.values()])

@@ -1,7 +1,6 @@
 """`annotate start`: from a folder of scans to a project with its first drafts."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -18,8 +17,9 @@ from vesselseg.annotation.selection.clustering import cluster_scans
 from vesselseg.batch import Outcome, run_cases, usable_cores
 from vesselseg.classical.draft import draft_scan
 from vesselseg.classical.regions import Regions
+from vesselseg.datasets.finding import Sources, as_paths, find_masks, find_scans
 from vesselseg.errors import InputError, listed
-from vesselseg.io.cases import find_masks, find_scans, masks_in
+from vesselseg.io.cases import Cases, FaultyCase
 from vesselseg.io.files import PathLike
 from vesselseg.io.scans import Scan
 
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 def annotate_start(
     project: PathLike,
-    scans: PathLike | Sequence[PathLike],
+    scans: Sources,
     *,
     count: int = 3,
     cases: Sequence[str] = (),
@@ -79,9 +79,12 @@ def annotate_start(
     """
     folder, own_masks = Path(project), Regions(masks)
     Regions(brain_mask=brain_mask)  # an unknown or missing tool is refused before any work
-    places = [Path(one) for one in ([scans] if isinstance(scans, str | os.PathLike) else scans)]
-    sources = _find_sources(places)
-    given = _find_labels(labels, sources)
+    found = _find_sources(scans)
+    found_labels = Cases[Path]({}) if labels is None else find_masks(labels, known=found)
+    sources, given = {case: paths[0] for case, paths in found.sound.items()}, found_labels.sound
+    faulty = {case: fault.reason for case, fault in (found_labels.faults | found.faults).items()}
+    if not sources:
+        return Outcome(failed=faulty)
     _claim(folder)
     with locked(folder):
         earlier = _earlier_state(folder)
@@ -97,7 +100,7 @@ def annotate_start(
         opened = Project(folder, earlier or State(setup=setup))
         opened.save()
         known = len(opened.state.cases)
-        failed = take_in(opened, sources, own_masks)
+        failed = faulty | take_in(opened, sources, own_masks)
         if not opened.state.cases:
             return Outcome(failed=failed)
         if len(opened.state.cases) > known or clusters not in (None, opened.state.clusters):
@@ -110,19 +113,18 @@ def annotate_start(
         return Outcome(outcome.done, failed | outcome.failed)
 
 
-def _find_sources(places: Sequence[Path]) -> dict[str, Path]:
-    sources: dict[str, Path] = {}
-    for place in places:
-        for case, (path, *_) in find_scans(place).items():
-            if sources.setdefault(case, path) != path:
-                raise InputError(f"{sources[case]} and {path} are the same case, {case}. Rename one.")
-    return sources
-
-
-def _find_labels(labels: PathLike | None, sources: Mapping[str, Path]) -> dict[str, Path]:
-    if labels is None:
-        return {}
-    return (Path(labels).is_dir() and masks_in(Path(labels), known=sources)) or find_masks(labels)
+def _find_sources(scans: Sources) -> Cases[tuple[Path, ...]]:
+    """A project keeps its cases' names, so these must not depend on which other scans are given."""
+    names: dict[str, Path] = {}
+    found: dict[str, tuple[Path, ...] | FaultyCase] = {}
+    for place in as_paths(scans):
+        cases = find_scans(place)
+        for case in cases:
+            path = cases.faults[case].files[0] if case in cases.faults else cases[case][0]
+            if names.setdefault(case, path) != path:
+                raise InputError(f"{names[case]} and {path} are the same case, {case}. Rename one.")
+        found |= {**cases.sound, **cases.faults}
+    return Cases(found)
 
 
 def _claim(folder: Path) -> None:

@@ -13,10 +13,10 @@ from vesselseg.classical.angiogram import Angiogram
 from vesselseg.classical.frangi import FULL
 from vesselseg.classical.methods import METHODS
 from vesselseg.classical.regions import Regions
+from vesselseg.datasets.finding import Sources, find_scans
 from vesselseg.errors import InputError, unknown_name
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import nearest_layout
-from vesselseg.io.cases import find_scans
 from vesselseg.io.files import PathLike
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.mask_folder import CaseResult, MaskFolder
@@ -79,7 +79,7 @@ def draft_scan(
 
 
 def draft(
-    scans: PathLike,
+    scans: Sources,
     output: PathLike,
     *,
     method: str = "combined",
@@ -87,21 +87,23 @@ def draft(
     scales: Sequence[float] | None = None,
     masks: PathLike | None = None,
     brain_mask: str | None = None,
+    channel: int | str | None = None,
     save_vesselness: bool = False,
     overwrite: bool = False,
 ) -> Outcome[Path]:
     """Draft a file or a folder of scans into `output/<case>.nii.gz`. Gives each case's mask file.
 
-    `masks` and `brain_mask` are those of `Regions`, and the other options those of `draft_scan`.
+    `masks` and `brain_mask` are those of `Regions`, `channel` that of `read_scan`, and the other
+    options those of `draft_scan`.
     `save_vesselness` also writes `output/vesselness/<case>.nii.gz`. `overwrite` redoes current masks.
     """
     _check_options(method, scales)
-    regions, cases = Regions(masks, brain_mask), find_scans(Path(scans))
+    regions, cases = Regions(masks, brain_mask), find_scans(scans)
     folder = MaskFolder(Path(output), extras={"vesselness": ".nii.gz"})
     at_once = min(len(cases), usable_cores(), MOST_WORKERS)
 
     def draft_case(case: str) -> CaseResult:
-        scan = read_scan(cases[case][0])
+        scan = read_scan(cases[case][0], channel=channel)
         result = draft_scan(
             scan,
             method=method,
@@ -120,7 +122,7 @@ def draft(
             )
         return CaseResult(Scan(result.mask, scan.grid), extras, warnings=warnings)
 
-    options = [method, dark, scales, brain_mask, save_vesselness]
+    options = [method, dark, scales, brain_mask, save_vesselness, channel]
     return folder.fill(
         cases, draft_case, inputs=regions.inputs, options=options, overwrite=overwrite, workers=at_once
     )

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from vesselseg.classical.synthstrip import find_synthstrip, synthstrip_mask
+from vesselseg.datasets.finding import find_masks
 from vesselseg.errors import InputError, unknown_name
-from vesselseg.io.cases import find_masks
+from vesselseg.io.cases import Cases, files_in
 from vesselseg.io.files import PathLike
 from vesselseg.io.labels import read_mask
 from vesselseg.io.scans import Scan
@@ -27,12 +28,12 @@ class Regions:
             find_synthstrip()
         self._brain_mask = brain_mask
         self._source = None if masks is None else Path(masks)
-        self._files = {} if self._source is None else find_masks(self._source)
+        self._files = Cases[Path]({}) if self._source is None else find_masks(self._source)
 
     @property
     def inputs(self) -> list[Path]:
         """The mask files, which no output may overwrite."""
-        return list(self._files.values())
+        return files_in(self._files)
 
     def of(self, case: str, scan: Scan) -> np.ndarray | None:
         """A boolean array on the scan's grid, or None where the whole scan is wanted."""
@@ -44,7 +45,7 @@ class Regions:
     def _own(self, case: str, scan: Scan) -> np.ndarray | None:
         if self._source is None:
             return None
-        if self._source.is_file():
+        if self._files.is_single:
             return read_mask(self._source, scan.grid)
         if case not in self._files:
             raise InputError(f"{self._source} has no mask for this case. Add one named {case}.nii.gz.")

@@ -16,6 +16,26 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
+def add_input(parser: ArgumentParser, metavar: str = "SCANS", dest: str = "input") -> None:
+    parser.add_argument(
+        "-i",
+        "--input",
+        dest=dest,
+        type=Path,
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar=metavar,
+        help="files, folders of them, or patterns such as '{case}/ct.nii.gz'",
+    )
+
+
+def add_channel(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--channel", metavar="N", help="of files with several channels, the one to read: from 1, or its name"
+    )
+
+
 def add_model(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-m", "--model", type=Path, required=True, help="a run's folder, a fold's folder or a model file"

@@ -3,12 +3,12 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from vesselseg.cli.common import add_overwrite, finish
+from vesselseg.cli.common import add_channel, add_input, add_overwrite, finish
 from vesselseg.cli.masks import add_mask_flags
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("-i", "--input", required=True, type=Path, metavar="SCANS", help="a scan or a folder")
+    add_input(parser)
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="FOLDER", help="where masks go")
     parser.add_argument(
         "--method",
@@ -24,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="MM",
         help="Gaussian widths, each about 0.7 of a vessel radius (default: chosen from the scan)",
     )
+    add_channel(parser)
     add_mask_flags(parser)
     add_overwrite(parser)
     parser.add_argument("--save-vesselness", action="store_true", help="also write FOLDER/vesselness/")
@@ -38,6 +39,7 @@ def run(arguments: Namespace) -> int:
         method=arguments.method,
         dark=arguments.dark,
         scales=arguments.scales,
+        channel=arguments.channel,
         masks=arguments.masks,
         brain_mask=arguments.brain_mask,
         save_vesselness=arguments.save_vesselness,

@@ -3,15 +3,13 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 
-from vesselseg.cli.common import finish
+from vesselseg.cli.common import add_input, finish
 
 _SHOWN = ["case", "length_mm", "volume_mm3", "segments", "branch_points", "end_points", "loops", "pieces"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "-i", "--input", type=Path, required=True, metavar="MASKS", help="a mask, or a folder of them"
-    )
+    add_input(parser, "MASKS")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER", help="where to write")
     parser.add_argument(
         "--classes", type=int, nargs="+", metavar="N", help="measure only these class numbers"

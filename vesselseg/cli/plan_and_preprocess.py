@@ -3,7 +3,7 @@
 import shutil
 from argparse import SUPPRESS, ArgumentParser, Namespace
 
-from vesselseg.cli.common import add_modality, add_workdir, positive_int
+from vesselseg.cli.common import add_channel, add_modality, add_workdir, positive_int
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,6 +16,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="DATASET",
         help="a dataset's folder, or its number or name under $nnUNet_raw",
     )
+    parser.add_argument(
+        "--images",
+        nargs="+",
+        metavar="PATTERN",
+        help="the scans within the dataset, such as '{case}.img.nii.gz': one pattern or folder per channel",
+    )
+    parser.add_argument("--labels", metavar="PATTERN", help="their labels, such as '{case}.label.nii.gz'")
+    parser.add_argument("--background", type=int, metavar="VALUE", help="its value in labels that have no 0")
+    add_channel(parser)
     add_modality(parser)
     parser.add_argument(
         "-pl", "--planner", default="VesselPlanner", help="see `vesselseg list` (default: %(default)s)"
@@ -42,6 +51,10 @@ def run(arguments: Namespace) -> int:
             workdir=arguments.workdir,
             planner=arguments.planner,
             modality=arguments.modality,
+            images=arguments.images,
+            labels=arguments.labels,
+            channel=arguments.channel,
+            background=arguments.background,
             replan=arguments.replan,
             workers=arguments.workers,
         )

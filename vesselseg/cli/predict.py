@@ -3,18 +3,25 @@
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
-from vesselseg.cli.common import add_device, add_model, add_overwrite, finish, positive_int
+from vesselseg.cli.common import (
+    add_channel,
+    add_device,
+    add_input,
+    add_model,
+    add_overwrite,
+    finish,
+    positive_int,
+)
 from vesselseg.cli.masks import add_mask_flags
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "-i", "--input", type=Path, required=True, metavar="SCANS", help="a scan, or a folder of them"
-    )
+    add_input(parser)
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="FOLDER", help="gets <case>.nii.gz"
     )
     add_model(parser)
+    add_channel(parser)
     add_mask_flags(parser)
     parser.add_argument(
         "--save-probabilities",
@@ -58,6 +65,7 @@ def run(arguments: Namespace) -> int:
         arguments.input,
         arguments.output,
         model,
+        channel=arguments.channel,
         masks=arguments.masks,
         brain_mask=arguments.brain_mask,
         save_probabilities=arguments.save_probabilities,

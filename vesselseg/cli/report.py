@@ -3,17 +3,20 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from vesselseg.cli.common import add_dataset_json, finish
+from vesselseg.cli.common import add_channel, add_dataset_json, add_input, finish
 
 _SUSPECTS_SHOWN = 5
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("-i", "--input", type=Path, required=True, metavar="SCANS", help="a scan or a folder")
-    add("-p", "--predictions", type=Path, required=True, help="their masks: a file or a folder")
-    add("-r", "--references", type=Path, help="true labels, to show scores, misses and false finds")
+    add_input(parser)
+    add("-p", "--predictions", type=Path, nargs="+", required=True, help="their masks, given likewise")
+    add(
+        "-r", "--references", type=Path, nargs="+", help="true labels, to show scores, misses and false finds"
+    )
     add("-o", "--output", type=Path, required=True, metavar="FILE.html", help="the report")
+    add_channel(parser)
     add_dataset_json(parser)
     add(
         "--view",
@@ -41,6 +44,7 @@ def run(arguments: Namespace) -> int:
         arguments.output,
         references=arguments.references,
         labels=arguments.dataset_json,
+        channel=arguments.channel,
         view=arguments.view,
         window=arguments.window and tuple(arguments.window),
         scan_data=not arguments.no_scan_data,

@@ -3,17 +3,19 @@
 import logging
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from vesselseg.datasets import plain_dataset
 from vesselseg.datasets.dataset_json import DatasetJson, ListedCase
+from vesselseg.datasets.finding import entries_in, group_scans
+from vesselseg.datasets.layout import Layout, pair_files, with_places
 from vesselseg.datasets.splits import Splits, read_splits, split_faults
 from vesselseg.errors import InputError, listed, unknown_name
-from vesselseg.io.cases import masks_in, scans_in
+from vesselseg.io.cases import Cases, FaultyCase
 from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike, printable
-from vesselseg.io.formats.names import FaultyCase, faulty_case
 from vesselseg.io.json_files import read_json
 
 logger = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class Dataset:
     cases: dict[str, Case]
     splits: Splits | None
     faults: list[str]
+    layout: Layout = field(default_factory=Layout)
 
 
 def find_dataset(name_or_path: PathLike | int) -> Path:
@@ -65,83 +68,95 @@ def find_dataset(name_or_path: PathLike | int) -> Path:
     return (raw / matches[0]).absolute()
 
 
-def load_dataset(name_or_path: PathLike | int, *, modality: str | None = None) -> Dataset:
-    """Read nnU-Net's raw format, or plain images/ and labels/. Voxels are read only without a dataset.json.
+def load_dataset(
+    name_or_path: PathLike | int, *, modality: str | None = None, layout: Layout | None = None
+) -> Dataset:
+    """Find a dataset's cases, channels and classes. Voxels are read only without a dataset.json.
 
-    `modality` names the channels, separated by commas, and overrules dataset.json. An `InputError` means
-    that channels or classes are unknown; every other fault is listed in the result.
+    Parameters
+    ----------
+    name_or_path : path, str or int
+        Its folder, or its number or name under $nnUNet_raw.
+    modality : str, optional
+        The channels' names, separated by commas. They overrule dataset.json.
+    layout : Layout, optional
+        Where its files lie, if not in nnU-Net's or the plain folders, and how to read them.
+
+    Returns
+    -------
+    Dataset
+        With its faults listed. An `InputError` means that cases, channels or classes are unknown.
     """
-    folder = find_dataset(name_or_path)
+    folder, layout = find_dataset(name_or_path), layout or Layout()
     described = (
         read_json(folder / "dataset.json", DatasetJson) if (folder / "dataset.json").exists() else None
     )
     faults: list[str] = []
-    if described and described.dataset:
+    if described and described.dataset and not layout.images:
         count = len(described.channel_names)
-        cases = {name: _listed_case(name, case, folder, count) for name, case in described.dataset.items()}
+        scans, masks = _listed_cases(described.dataset, folder, count)
     else:
-        images, labels = _training_folders(folder)
-        count = len(described.channel_names) if described else plain_dataset.count_channels(images, labels)
-        cases = _paired_cases(images, labels, count, faults)
-    _add_unlabelled(cases, folder / "imagesUn", count, faults)
-    labelled = [name for name, case in cases.items() if case.label]
+        layout = with_places(layout, folder)
+        scans, masks, count = pair_files(folder, layout, len(described.channel_names) if described else None)
+        _check_pairs(scans, masks, faults)
+    cases = {
+        name: Case(files, masks.get(name)) for name, files in scans.sound.items() if name not in masks.faults
+    }
+    faults += [f"{name}: {fault.reason}" for side in (scans, masks) for name, fault in side.faults.items()]
+    cases |= _unlabelled_cases(folder / "imagesUn", count, scans, faults)
+    cases = dict(sorted(cases.items()))
+    labelled = [name for name in scans if name in masks]
     if not labelled:
         faults.append(f"{folder} has no labelled case. `vesselseg annotate` helps to label the first ones.")
     splits = _checked_splits(folder / "splits_final.json", labelled, faults)
-    cases = _sound_cases(cases, faults)
-    channels = _channel_names(modality, described, cases, count)
+    channels = _channel_names(modality, described, cases, count, layout.channel)
     pairs = {name: (case.images[0], case.label) for name, case in cases.items() if case.label}
-    classes = Labels(names=described.labels) if described else plain_dataset.find_classes(pairs)
-    return Dataset(folder.name, folder, channels, classes, cases, splits, list(map(printable, faults)))
-
-
-def _training_folders(folder: Path) -> tuple[Path, Path]:
-    for images, labels in (("imagesTr", "labelsTr"), ("images", "labels")):
-        if (folder / images).is_dir():
-            if not (folder / labels).is_dir():
-                raise InputError(printable(f"{folder} has {images}/ but no {labels}/. Put the labels there."))
-            return folder / images, folder / labels
-    raise InputError(
-        printable(f"{folder} is not a dataset: it needs imagesTr/ and labelsTr/, or images/ and labels/.")
+    classes = Labels(described.labels) if described else plain_dataset.find_classes(pairs, layout.background)
+    return Dataset(
+        folder.name, folder, channels, classes, cases, splits, list(map(printable, faults)), layout
     )
 
 
-def _paired_cases(images: Path, labels: Path, channels: int, faults: list[str]) -> dict[str, Case]:
-    # Names such as case_0000 are settled by the other folder.
-    scans = scans_in(images, channels=channels, known=masks_in(labels))
-    masks = masks_in(labels, known=scans)
+def _check_pairs(scans: Cases[tuple[Path, ...]], masks: Cases[Path], faults: list[str]) -> None:
     faults += [
-        f"{name}: The label {labels / name} has no image in {images}. Add the image, or remove the label."
-        for name in masks
+        f"{name}: The label {path} has no image. Add the image, or remove the label."
+        for name, path in masks.sound.items()
         if name not in scans
     ]
     if unlabelled := scans.keys() - masks.keys():
         logger.warning("Images with no label count as unlabelled: %s.", printable(listed(unlabelled)))
-    return {name: Case(files, masks.get(name)) for name, files in scans.items()}
 
 
-def _listed_case(name: str, case: ListedCase, folder: Path, channels: int) -> Case:
+def _listed_cases(
+    listing: dict[str, ListedCase], folder: Path, channels: int
+) -> tuple[Cases[tuple[Path, ...]], Cases[Path]]:
     def located(path: str) -> Path:
         return folder / os.path.expandvars(path)
 
-    images, label = tuple(map(located, case.images)), located(case.label) if case.label else None
-    if not re.fullmatch(r"[^./\\\0][^/\\\0]*", name):
-        fault = "In dataset.json, a case's name must be usable as a file name. Rename it."
-    elif len(images) != channels:
-        fault = f"dataset.json lists {len(images)} images for it, and {channels} channels."
-    elif missing := [str(path) for path in (*images, label) if path and not path.exists()]:
-        fault = f"dataset.json lists files that do not exist: {', '.join(missing)}."
-    else:
-        return Case(images, label)
-    return Case((faulty_case(fault, images),), label)
+    masks = {name: located(case.label) for name, case in listing.items() if case.label}
+    scans: dict[str, tuple[Path, ...] | FaultyCase] = {}
+    for name, case in listing.items():
+        images, fault = tuple(map(located, case.images)), None
+        if not re.fullmatch(r"[^./\\\0][^/\\\0]*", name):
+            fault = "In dataset.json, a case's name must be usable as a file name. Rename it."
+        elif len(images) != channels:
+            fault = f"dataset.json lists {len(images)} images for it, and {channels} channels."
+        elif missing := [str(path) for path in (*images, masks.get(name)) if path and not path.exists()]:
+            fault = f"dataset.json lists files that do not exist: {', '.join(missing)}."
+        scans[name] = FaultyCase(fault, images) if fault else images
+    return Cases(scans), Cases(masks)
 
 
-def _add_unlabelled(cases: dict[str, Case], folder: Path, channels: int, faults: list[str]) -> None:
-    for name, files in (scans_in(folder, channels=channels) if folder.is_dir() else {}).items():
-        if name in cases:
+def _unlabelled_cases(
+    folder: Path, channels: int, taken: Container[str], faults: list[str]
+) -> dict[str, Case]:
+    found = group_scans(entries_in(folder) if folder.is_dir() else [], channels)
+    for name in found:
+        if name in taken:
             faults.append(f"{name}: It is a training case and also lies in {folder}. Remove one of the two.")
-        else:
-            cases[name] = Case(files, None)
+        elif name in found.faults:
+            faults.append(f"{name}: {found.faults[name].reason}")
+    return {name: Case(files, None) for name, files in found.sound.items() if name not in taken}
 
 
 def _checked_splits(path: Path, labelled: list[str], faults: list[str]) -> Splits | None:
@@ -154,18 +169,12 @@ def _checked_splits(path: Path, labelled: list[str], faults: list[str]) -> Split
     return splits
 
 
-def _sound_cases(cases: dict[str, Case], faults: list[str]) -> dict[str, Case]:
-    sound = {}
-    for name, case in sorted(cases.items()):
-        wrong = [path.fault for path in (*case.images, case.label) if isinstance(path, FaultyCase)]
-        faults += [f"{name}: {fault}" for fault in wrong]
-        if not wrong:
-            sound[name] = case
-    return sound
-
-
 def _channel_names(
-    modality: str | None, described: DatasetJson | None, cases: dict[str, Case], count: int
+    modality: str | None,
+    described: DatasetJson | None,
+    cases: dict[str, Case],
+    count: int,
+    channel: int | str | None,
 ) -> list[str]:
     if modality:
         names = [name.strip() for name in modality.split(",")]
@@ -175,6 +184,6 @@ def _channel_names(
     if described:
         return described.channel_names
     return [
-        plain_dataset.guess_channel_name([case.images[channel] for case in cases.values()])
-        for channel in range(count)
+        plain_dataset.guess_channel_name([case.images[index] for case in cases.values()], channel)
+        for index in range(count)
     ]

@@ -59,6 +59,8 @@ class DatasetJson(BaseModel):
     @field_validator("labels")
     @classmethod
     def _usable(cls, labels: dict[str, int]) -> dict[str, int]:
+        if 0 not in labels.values():  # the files' own number for the background is found when they are read
+            labels = {name: value for name, value in labels.items() if name.strip().lower() != "background"}
         return checked_names(labels)
 
 

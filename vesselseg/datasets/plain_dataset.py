@@ -2,17 +2,15 @@
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import multimode
 
 from vesselseg.batch import run_cases
 from vesselseg.errors import InputError
-from vesselseg.io.cases import CHANNEL_SUFFIX, volumes_in
 from vesselseg.io.classes import Labels
+from vesselseg.io.files import naming
 from vesselseg.io.formats.slicer import plain_name, read_segments
-from vesselseg.io.labels import count_classes, read_labels
+from vesselseg.io.labels import check_background, count_classes, read_labels
 from vesselseg.io.modality import guess_modality
 from vesselseg.io.scans import read_grid, read_scan
 
@@ -21,18 +19,12 @@ logger = logging.getLogger(__name__)
 _SCANS_LOOKED_AT = 5
 
 
-def count_channels(images: Path, labels: Path) -> int:
-    """The most usual number of numbered files that share the name of a label."""
-    labelled = {stem for stem, _ in volumes_in(labels)}
-    matches = (CHANNEL_SUFFIX.fullmatch(stem) for stem in {stem for stem, _ in volumes_in(images)} - labelled)
-    files = Counter(named[1] for named in matches if named and named[1] in labelled)
-    return max(multimode(files.values()), default=1)
-
-
-def guess_channel_name(scans: Sequence[Path]) -> str:
+def guess_channel_name(scans: Sequence[Path], channel: int | str | None = None) -> str:
     """`CT` or `intensity`, if some scans spread over the list all say the same."""
     chosen = {str(path): path for path in scans[:: math.ceil(len(scans) / _SCANS_LOOKED_AT) or 1]}
-    outcome = run_cases(lambda name: guess_modality(read_scan(chosen[name]).voxels), chosen, title="Sampling")
+    outcome = run_cases(
+        lambda name: guess_modality(read_scan(chosen[name], channel=channel).voxels), chosen, title="Sampling"
+    )
     guesses = set(outcome.done.values())
     if not guesses:  # the faults of these scans come out when they are read in earnest
         return "intensity"
@@ -47,19 +39,26 @@ def guess_channel_name(scans: Sequence[Path]) -> str:
     return name
 
 
-def find_classes(files: dict[str, tuple[Path, Path]]) -> Labels:
+def find_classes(files: dict[str, tuple[Path, Path]], background: int = 0) -> Labels:
     """The classes that occur, given each case's first image and label. Slicer's segments keep their names."""
+    tallies: dict[Path, tuple[dict[int, int], int]] = {}
 
     def classes_of(case: str) -> list[int] | list[str]:
         image, label = files[case]
         if segments := read_segments(label):
             return [segment.name for segment in segments]
-        return list(count_classes(read_labels(label, onto=read_grid(image)).voxels))
+        voxels = read_labels(label, onto=read_grid(image), needs_zero=False).voxels
+        tallies[label] = count_classes(voxels), voxels.size
+        return list(tallies[label][0])
 
     found = [
         one for classes in run_cases(classes_of, files, title="Reading").done.values() for one in classes
     ]
-    values = sorted({one for one in found if isinstance(one, int)})
+    for label, (counts, size) in sorted(tallies.items()):
+        if background not in counts:
+            with naming(label):
+                check_background(counts, size)
+    values = sorted({one for one in found if isinstance(one, int)} - {background})
     segments = {plain_name(one): one for one in found if isinstance(one, str)}
     segments.pop("background", None)
     if values and len(segments) > 1:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from vesselseg.batch import Outcome
 from vesselseg.classical.regions import Regions
+from vesselseg.datasets.finding import Sources, find_scans
 from vesselseg.inference.loading import load_model
 from vesselseg.inference.model import Model, Prediction
-from vesselseg.io.cases import find_scans
 from vesselseg.io.files import PathLike, write_text
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.mask_folder import CaseResult, MaskFolder
@@ -17,12 +17,13 @@ from vesselseg.postprocessing.pipeline import CERTAIN
 
 
 def predict(
-    scans: PathLike | Mapping[str, Sequence[Path]],
+    scans: Sources | Mapping[str, Sequence[Path]],
     output: PathLike,
     model: PathLike | Model,
     *,
     masks: PathLike | None = None,
     brain_mask: str | None = None,
+    channel: int | str | None = None,
     save_probabilities: bool = False,
     overwrite: bool = False,
     parts: int = 1,
@@ -39,7 +40,7 @@ def predict(
     folder = MaskFolder(Path(output), extras={"probabilities": ".nii.gz", "bridges": ".csv"})
 
     def segment(case: str) -> CaseResult:
-        channels = read_channels(cases[case])
+        channels = read_channels(cases[case], channel=channel)
         region, prepared = regions.of(case, channels[0]), loaded.prepare(channels, case)
         del channels
         prediction = loaded.segment(prepared, region=region, probabilities=save_probabilities)
@@ -57,6 +58,7 @@ def predict(
             predictor.dtype,
             brain_mask,
             save_probabilities,
+            channel,
         ],
         overwrite=overwrite,
         parts=parts,

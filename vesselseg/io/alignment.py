@@ -1,13 +1,13 @@
 """Putting a volume on another's grid without interpolation, or refusing to."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import nearest_layout
-from vesselseg.io.formats.headers import corner_shifts
-
-TOLERANCE = 0.1  # voxels, at the corners
+from vesselseg.io.formats.headers import TOLERANCE, corner_shifts
 
 
 def align(voxels: np.ndarray, grid: Grid, onto: Grid, *, may_be_cropped: bool = False) -> np.ndarray:
@@ -15,6 +15,30 @@ def align(voxels: np.ndarray, grid: Grid, onto: Grid, *, may_be_cropped: bool = 
 
     With `may_be_cropped` they may fill any box of that lattice: the rest is 0, and only 0 may be cut off.
     """
+    if may_be_cropped and voxels.size == 1 and not voxels.any():  # Slicer's empty segmentation lies anywhere
+        return np.zeros(onto.shape, voxels.dtype, order="F")
+    try:
+        return _aligned(voxels, grid, onto, may_be_cropped)
+    except InputError:
+        pairs = [(one, onto) for one in _readings(grid)] + [(grid, other) for other in _readings(onto)]
+        for one, other in pairs:
+            with suppress(InputError):
+                return _aligned(voxels, one, other, may_be_cropped)
+        raise
+
+
+def _readings(grid: Grid) -> list[Grid]:
+    """Where other programs put a scan that holds no position, and so where they save its labels."""
+    if grid.stored is None or grid.stored.is_placed:
+        return []
+    spacing = np.array(grid.spacing)
+    by_itk = [np.diag([*spacing * signs, 1]) for signs in ((-1, -1, 1), (-1, 1, 1))]  # NIfTI, and Analyze
+    by_nibabel = by_itk[1].copy()
+    by_nibabel[:3, 3] = -by_nibabel[:3, :3] @ np.subtract(grid.shape, 1) / 2
+    return [Grid(grid.shape, affine) for affine in (*by_itk, by_nibabel)]
+
+
+def _aligned(voxels: np.ndarray, grid: Grid, onto: Grid, may_be_cropped: bool) -> np.ndarray:
     to_onto = np.linalg.solve(onto.affine, grid.affine)
     layout = nearest_layout(to_onto, np.eye(4))
     turned, to_onto = layout.apply(voxels), layout.apply_to_affine(to_onto, grid.shape)

@@ -1,12 +1,11 @@
 """Reading JSON into pydantic types, with errors that say where to look."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import is_dataclass
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from vesselseg.errors import InputError, nearest
 from vesselseg.io.files import PathLike, naming, printable
@@ -43,7 +42,8 @@ def validate(model: type[T] | TypeAdapter[T], data: Any, source: str) -> T:
     try:
         return adapter.validate_python(data)
     except ValidationError as error:
-        faults = [_described(fault, model) for fault in error.errors()[:_MOST_FAULTS_SHOWN]]
+        fields = getattr(model, "model_fields", ())
+        faults = [_described(fault, fields) for fault in error.errors()[:_MOST_FAULTS_SHOWN]]
         separator = "\n  " if len(faults) > 1 else " "
         raise InputError(printable(separator.join([f"{source}:", *faults]))) from None
 
@@ -56,46 +56,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return content
 
 
-def _described(fault: Any, model: Any) -> str:
-    location = fault["loc"]
-    field = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location).lstrip(".")
-    if fault["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        keys = _keys_at(model, location[:-1])
-        choices = f" Choices: {', '.join(keys)}." if keys else ""
-        meant = nearest(location[-1], keys)
-        return f"There is no field {field}.{f' Did you mean {meant}?' if meant else ''}{choices}"
-    if fault["type"] == "missing":
-        given = fault["input"] if isinstance(fault["input"], dict) else {}
-        meant = nearest(location[-1], [key for key in given if key not in _keys_at(model, location[:-1])])
-        return f"The field {field} is missing.{f' Is {meant} meant to be it?' if meant else ''}"
-    reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
-    if fault["type"] in ("model_type", "dataclass_type"):
-        reason = "Input should be an object in { }"
-    if fault["type"] != "value_error" and not isinstance(fault["input"], dict | list):
-        reason += f", not {fault['input']!r:.60}"
-    return f"{field}: {reason}." if field else f"{reason}."
-
-
-def _keys_at(model: Any, location: tuple[str | int, ...]) -> list[str]:
-    """The field names of the model that `location` leads to. List positions and dict keys are passed over."""
-    models = list(_models_in(model))
-    for step in location:
-        annotations = [_fields_of(model).get(step) for model in models]
-        models = [inner for annotation in annotations for inner in _models_in(annotation)] or models
-    return [key for model in models for key in _fields_of(model)]
-
-
-def _fields_of(model: Any) -> dict[Any, Any]:
-    """The type of each field, by its key in JSON."""
-    if is_dataclass(model):
-        return model.__annotations__
-    return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
-
-
-def _models_in(annotation: Any) -> Iterator[Any]:
-    if isinstance(annotation, TypeAdapter):
-        annotation = annotation._type
-    if is_dataclass(annotation) or isinstance(annotation, type(BaseModel)):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _models_in(argument)
+def _described(fault: Any, fields: Iterable[str]) -> str:
+    """pydantic's message, after the field's path. `fields` are the names at the top."""
+    path, reason = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ").rstrip(".")
+    meant = fault["type"] == "extra_forbidden" and "." not in path and nearest(path, fields)
+    return f"{f'{path}: ' if path else ''}{reason}.{f' Did you mean {meant}?' if meant else ''}"

@@ -12,7 +12,7 @@ from vesselseg.geometry.grid import Grid
 from vesselseg.io.alignment import align
 from vesselseg.io.classes import HIGHEST_CLASS, Labels
 from vesselseg.io.files import PathLike, naming
-from vesselseg.io.formats.names import reader_name
+from vesselseg.io.formats.registry import format_of
 from vesselseg.io.formats.slicer import read_segmentation, read_segments, read_union
 from vesselseg.io.scans import IN_MEMORY, Scan, as_scan, read_scan
 from vesselseg.io.voxels import pieces
@@ -26,23 +26,51 @@ _GREY = (
 )
 
 
-def read_labels(path: PathLike, *, labels: Labels | None = None, onto: Grid | None = None) -> Scan:
-    """A label map of unsigned integers, checked against `labels` and aligned to `onto`.
+def read_labels(
+    path: PathLike, *, labels: Labels | None = None, onto: Grid | None = None, needs_zero: bool = True
+) -> Scan:
+    """Read a label map, with the file's own class numbers.
 
-    The file's class numbers are kept, except that a 0/255 mask holds class 1 and that Slicer's segments
-    are matched to `labels` by name.
+    A 0/255 mask holds the one class, and Slicer's segments are matched to `labels` by name.
+
+    Parameters
+    ----------
+    path : str or Path
+        As for `read_scan`.
+    labels : Labels, optional
+        The classes that it may hold. In a file with no 0, an undeclared value that fills most of it is the
+        background.
+    onto : Grid, optional
+        Its scan's grid, on which it is put without interpolation.
+    needs_zero : bool
+        Without `labels`, refuse a file whose background seems to have another number than 0.
+
+    Returns
+    -------
+    Scan
+        Voxels (i, j, k) of the smallest unsigned integer type.
     """
-    reader, file = reader_name(path), Path(path)
+    format_of(path)
     with naming(path):
-        if segments := read_segments(file):
-            return _on_grid(Scan(*read_segmentation(file, segments, labels)), onto)
-        if reader == "tiff" and onto is not None:
-            from vesselseg.io.formats import tiff
+        if segments := read_segments(Path(path)):
+            return _on_grid(Scan(*read_segmentation(Path(path), segments, labels)), onto)
+    scan = read_scan(path, like=onto)
+    with naming(path):
+        scan = _checked(scan, labels, onto)
+        if needs_zero and labels is None and scan.voxels.min():
+            check_background(count_classes(scan.voxels), scan.voxels.size)
+        return scan
 
-            return _checked(Scan(*tiff.read(file, like=onto)), labels, onto)
-    scan = read_scan(path)
-    with naming(path):
-        return _checked(scan, labels, onto)
+
+def check_background(counts: dict[int, int], size: int) -> None:
+    """Refuse a label map of `size` voxels with no 0, given its `count_classes`. ilastik saves such maps."""
+    if len(counts) > 1 and sum(counts.values()) == size:
+        value = max(counts, key=counts.__getitem__)
+        raise InputError(
+            f"No voxel is 0, and {counts[value] / size:.0%} hold the value {value}. If that is the "
+            f'background, name it: --background {value} in plan-and-preprocess, or "background": {value} '
+            "among the labels of a dataset.json. In measure, name the vessels with --classes."
+        )
 
 
 def as_labels(
@@ -60,10 +88,10 @@ def as_labels(
 
 def read_mask(path: PathLike, onto: Grid) -> np.ndarray:
     """Where a label map is not background, as booleans on `onto`."""
-    if reader_name(path) == "itk":
-        with naming(path):
-            if read_segments(Path(path)):
-                return _on_grid(Scan(*read_union(Path(path))), onto).voxels
+    format_of(path)
+    with naming(path):
+        if read_segments(Path(path)):
+            return _on_grid(Scan(*read_union(Path(path))), onto).voxels
     return read_labels(path, onto=onto).voxels != 0
 
 
@@ -94,6 +122,10 @@ def _class_numbers(stored: np.ndarray, labels: Labels | None) -> np.ndarray:
     if len(counts) == len(classes) == 1 and highest in _WHITE and highest not in declared:
         return (voxels != 0) * np.min_scalar_type(classes[0]).type(classes[0])
     undeclared = {value: count for value, count in counts.items() if value not in declared}
+    if labels and len(undeclared) == 1 and sum(counts.values()) == voxels.size:
+        [(background, count)] = undeclared.items()
+        if count > voxels.size / 2:
+            return voxels * (voxels != background)
     if len(undeclared) > _FEW_CLASSES and _is_speckled(voxels, sum(counts.values())):
         raise InputError(_GREY)
     if labels and undeclared:

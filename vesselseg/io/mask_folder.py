@@ -10,7 +10,7 @@ from typing import Any
 from vesselseg import __version__, cluster
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.errors import InputError
-from vesselseg.io.cases import refuse_overwriting
+from vesselseg.io.cases import files_in, refuse_overwriting
 from vesselseg.io.files import atomic_path, printable, set_aside
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.labels import read_labels
@@ -82,8 +82,7 @@ class MaskFolder:
         """
         own = case_inputs or {}
         outputs = [path for case in cases for path in self._files_of(case)]
-        read = [path for paths in (inputs, *cases.values(), *own.values()) for path in paths]
-        refuse_overwriting(outputs, read)
+        refuse_overwriting(outputs, [*inputs, *files_in(cases), *files_in(own)])
         mine = cluster.share(cases, parts=parts, part=part)
         self.folder.mkdir(parents=True, exist_ok=True)
         job = digest(__version__, file_stamp(inputs), options)

@@ -3,9 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,8 +13,9 @@ from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import nearest_layout
 from vesselseg.io.alignment import align
 from vesselseg.io.files import PathLike, naming
-from vesselseg.io.formats.headers import make_grid
-from vesselseg.io.formats.names import reader_name
+from vesselseg.io.formats import itk, nifti
+from vesselseg.io.formats.headers import Wanted, make_grid
+from vesselseg.io.formats.registry import format_of
 from vesselseg.io.voxels import finite_voxels, naming_stream_faults
 
 IN_MEMORY = "The given image"
@@ -44,27 +43,42 @@ class Scan:
         return Scan(align(self.voxels, self.grid, grid), grid, missing)
 
 
-def read_scan(path: PathLike) -> Scan:
-    """Read a NIfTI, NRRD, MetaImage or TIFF file, or a folder with one DICOM series."""
-    reader = _reader(path)
+def read_scan(path: PathLike, *, channel: int | str | None = None, like: Grid | None = None) -> Scan:
+    """Read one volume, in any format of docs/inputs.md.
+
+    Parameters
+    ----------
+    path : str or Path
+        A file, or a folder with one DICOM series or with the planes of one TIFF stack.
+    channel : int or str, optional
+        The channel to take from a file that holds several: its number, from 1, or its name.
+    like : Grid, optional
+        The grid for a file that holds no position, if its shape and any voxel size agree.
+
+    Returns
+    -------
+    Scan
+        The voxels (i, j, k) in the file's own axis order, and their grid in RAS+ mm.
+    """
+    reader = format_of(path)
     with naming(path):
-        voxels, grid = reader.read(Path(path))
+        voxels, grid = reader.read(Path(path), Wanted(channel, like))
         voxels, missing = finite_voxels(voxels, path)
         return Scan(voxels, grid, missing)
 
 
 def read_grid(path: PathLike) -> Grid:
     """The grid of a scan, from its header alone."""
-    reader = _reader(path)
+    reader = format_of(path)
     with naming(path):
         return reader.read_grid(Path(path))
 
 
-def read_channels(paths: Sequence[PathLike]) -> list[Scan]:
-    """The channels of one case, all on the first one's grid."""
-    scans = [read_scan(paths[0])]
+def read_channels(paths: Sequence[PathLike], *, channel: int | str | None = None) -> list[Scan]:
+    """The files of one case, all on the first one's grid. `channel` is that of `read_scan`."""
+    scans = [read_scan(paths[0], channel=channel)]
     for path in paths[1:]:
-        scan = read_scan(path)
+        scan = read_scan(path, channel=channel)
         with naming(path):
             scans.append(scan.on(scans[0].grid))
     return scans
@@ -93,22 +107,15 @@ def as_scan(source: Any, affine: np.ndarray | None = None) -> Scan:
         elif hasattr(source, "dataobj"):
             voxels, grid = _from_nibabel(source)
         else:
-            voxels, grid = import_module("vesselseg.io.formats.itk").from_image(source)
+            voxels, grid = itk.from_image(source)
         voxels, missing = finite_voxels(voxels.reshape(grid.shape), IN_MEMORY, ours=False)
         return Scan(voxels, grid, missing)
 
 
-def _reader(path: PathLike) -> ModuleType:
-    """Each format's libraries are imported only when a file needs them."""
-    return import_module(f"vesselseg.io.formats.{reader_name(path)}")
-
-
 def _from_nibabel(image: Any) -> tuple[np.ndarray, Grid]:
-    from vesselseg.io.formats.nifti import grid_of
-
     if "sform_code" in getattr(image.header, "keys", tuple)():
         image = type(image)(image.dataobj, image.affine, image.header)  # a header that is up to date
-        grid = grid_of(image.header)
+        grid = nifti.grid_of(image.header)
     else:
         grid = make_grid(image.shape, image.affine)
     with naming_stream_faults():

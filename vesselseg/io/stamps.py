@@ -1,6 +1,5 @@
 """Telling whether a result is still that of its inputs."""
 
-import glob
 import hashlib
 import json
 from collections.abc import Iterable
@@ -8,9 +7,7 @@ from pathlib import Path
 
 from isal.isal_zlib import crc32
 
-from vesselseg.io.formats.names import split_ending
-
-_WITH_COMPANIONS = (".mhd", ".nhdr", ".tif", ".tiff")  # voxels or spacing lie in a second file
+from vesselseg.io.formats.registry import files_of
 
 
 def digest(*values: object) -> str:
@@ -26,16 +23,7 @@ def file_stamp(paths: Iterable[Path]) -> str:
 
 
 def _files_of(paths: Iterable[Path]) -> list[Path]:
-    return [file for path in paths for file in _files_behind(path) if file.is_file()]
-
-
-def _files_behind(path: Path) -> list[Path]:
-    if path.is_dir():
-        return sorted(path.rglob("*"))
-    stem, ending = split_ending(path.name)
-    if ending.endswith(_WITH_COMPANIONS):
-        return sorted(path.parent.glob(f"{glob.escape(stem.removesuffix('_0000'))}[._]*"))
-    return list(getattr(path, "files", [path]))
+    return [file for path in paths for file in files_of(path) if file.is_file()]
 
 
 def content_digest(*paths: Path) -> str:

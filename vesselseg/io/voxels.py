@@ -1,7 +1,7 @@
 """Voxel arrays, worked through in pieces so that no temporary is as large as a scan."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, BinaryIO
 
@@ -83,3 +83,25 @@ def naming_stream_faults() -> Iterator[None]:
         raise InputError(
             "The compressed data is damaged or fails its checksum. Copy or download the file again."
         ) from None
+
+
+def rescaled(plane: np.ndarray, slope: float, intercept: float) -> np.ndarray:
+    """`slope * plane + intercept`: in 16 bits if the values are whole and fit, as CT's do, else float32."""
+    if (slope, intercept) == (1, 0):
+        return plane
+    is_whole = plane.dtype.kind in "iu" and slope == 1 and intercept % 1 == 0
+    if is_whole and -(2**15) <= int(plane.min()) + intercept <= int(plane.max()) + intercept < 2**15:
+        return plane.astype(np.int16) + np.int64(intercept).astype(np.int16)  # what wraps round comes back
+    return (plane * np.float64(slope) + intercept).astype(np.float32)
+
+
+def stacked(planes: Iterable[tuple[int, np.ndarray]], shape: tuple[int, ...]) -> np.ndarray:
+    """A volume (column, row, slice) from each slice's index and its values (row, column), of any dtypes."""
+    voxels = np.empty(0)
+    with np.errstate(over="ignore"):
+        for index, plane in planes:
+            if not voxels.size:
+                voxels = np.zeros(shape[::-1], working_dtype(plane.dtype))
+            voxels = voxels.astype(working_dtype(np.promote_types(voxels.dtype, plane.dtype)), copy=False)
+            voxels[index] = plane
+    return voxels.T

@@ -50,6 +50,7 @@ class CardMaker:
     labels: Labels | None
     window: Window | None
     scan_data: bool
+    channel: int | str | None = None
 
     def card(self, case: str, *, with_scan: bool) -> Card:
         """`with_scan` puts the scan's slices into the viewer."""
@@ -72,7 +73,7 @@ class CardMaker:
         return pack_volume(scene, budget, with_scan=with_scan)
 
     def _read(self, files: CaseFiles) -> _Arrays:
-        scan = read_scan(files.scan) if files.scan and self.scan_data else None
+        scan = read_scan(files.scan, channel=self.channel) if files.scan and self.scan_data else None
         grid = scan.grid if scan else read_grid(files.scan) if files.scan else None
         mask = read_labels(files.prediction, labels=self.labels, onto=grid)
         truth = read_labels(files.reference, labels=self.labels, onto=mask.grid) if files.reference else None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from vesselseg.analysis.metrics.evaluation import find_labels
 from vesselseg.batch import Outcome, run_cases
+from vesselseg.datasets.finding import Sources
 from vesselseg.errors import InputError, listed, unknown_name
 from vesselseg.io.cases import refuse_overwriting
 from vesselseg.io.classes import Labels
@@ -33,22 +34,23 @@ class ReportedCase:
 
 
 def write_report(
-    scans: PathLike,
-    predictions: PathLike,
+    scans: Sources,
+    predictions: Sources,
     output: PathLike,
     *,
-    references: PathLike | None = None,
+    references: Sources | None = None,
     labels: Labels | PathLike | None = None,
     view: Sequence[str] | None = None,
     window: Window | None = None,
     scan_data: bool = True,
+    channel: int | str | None = None,
 ) -> Outcome[ReportedCase]:
     """Write one HTML file that shows each mask on its scan, with the suspect cases first.
 
     Parameters
     ----------
-    scans, predictions : path
-        A scan and its mask, or a folder of each. Files are matched by case name. The warnings in a
+    scans, predictions : path or list of paths
+        Files, folders or patterns of each. Files are matched by case name. The warnings in a
         `cases.csv` beside the masks are shown too.
     output : path
         The file to write, ending in .html.
@@ -62,6 +64,8 @@ def write_report(
         The scan values shown as black and as white. By default they are chosen for each scan.
     scan_data : bool
         If false, no voxel of a scan is read, and the file holds masks only.
+    channel : int or str, optional
+        Of scans that hold several channels, the one to show: its number, from 1, or its name.
 
     Returns
     -------
@@ -74,13 +78,14 @@ def write_report(
     _check_call(output, pairing, view, scan_data)
     _warn_of_unpaired(pairing, references is not None)
     reference = next((files.reference for files in pairing.cases.values() if files.reference), None)
-    declared = find_labels(labels, reference or Path(predictions)) if labels or reference else None
-    maker = CardMaker(pairing.cases, declared, window, scan_data)
+    declared = find_labels(labels, reference or pairing.inputs[0]) if labels or reference else None
+    maker = CardMaker(pairing.cases, declared, window, scan_data, channel)
     if view is None and len(pairing.cases) <= _SCANS_IN_VIEWER:
         view = list(pairing.cases)
 
     viewed = set(view or ())
     made = run_cases(lambda case: maker.card(case, with_scan=case in viewed), pairing.cases, title="Drawing")
+    made.failed |= pairing.failed
     cards, reasons = made.done, _ranked_reasons(made.done, pairing)
     if view is None and scan_data:
         firsts = [case for case in reasons if pairing.cases[case].scan][:_SCANS_IN_VIEWER]

@@ -4,7 +4,7 @@ import pytest
 from io_builders import AFFINE, SECRET, VOXELS, assert_is_scan, refusal
 from pydicom import uid
 
-from vesselseg.io.cases import find_scans
+from vesselseg.datasets.finding import find_scans
 from vesselseg.io.scans import read_grid, read_scan
 
 

@@ -51,7 +51,7 @@ def test_only_a_label_may_lack_a_spacing(tmp_path):
     (tmp_path / "a.json").unlink()
     assert "no voxel size. Put a.json" in refusal(read_scan, tmp_path / "a_0000.tif")
     assert_is_scan(read_labels(stack(tmp_path, MASK * 255, sidecar=None), onto=grid), MASK, IN_MM)
-    assert "a.json: spacing[1]" in refusal(read_scan, stack(tmp_path, sidecar='{"spacing": [5, 0, 1]}'))
+    assert "a.json: spacing.1" in refusal(read_scan, stack(tmp_path, sidecar='{"spacing": [5, 0, 1]}'))
 
 
 @pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, {"metadata": None}, IMAGEJ, OME])

@@ -18,7 +18,8 @@ from vesselseg.analysis.measurements.tables import (
     measure_mask,
 )
 from vesselseg.batch import Outcome, run_cases
-from vesselseg.io.cases import find_masks, refuse_overwriting
+from vesselseg.datasets.finding import Sources, find_masks
+from vesselseg.io.cases import files_in, refuse_overwriting
 from vesselseg.io.files import PathLike, printable
 from vesselseg.io.labels import read_labels
 from vesselseg.io.results import make_way_for_table, replacing_files
@@ -40,7 +41,7 @@ class Measurements(Outcome[Measurement]):
 
 
 def measure(
-    masks: PathLike,
+    masks: Sources,
     output: PathLike | None = None,
     *,
     classes: Collection[int] | None = None,
@@ -56,7 +57,7 @@ def measure(
     folder = None if output is None else Path(output)
     if folder:
         written = [folder / case / name for case in files for name in CASE_FILES]
-        refuse_overwriting([folder / "summary.csv", *written], files.values())
+        refuse_overwriting([folder / "summary.csv", *written], files_in(files))
         folder.mkdir(parents=True, exist_ok=True)
 
     def work(case: str) -> Measurement:
@@ -66,7 +67,7 @@ def measure(
             return measure_case(case, staging)
 
     def measure_case(case: str, place: Path | None) -> Measurement:
-        mask = read_labels(files[case])
+        mask = read_labels(files[case], needs_zero=classes is None)
         if classes is not None:
             mask = Scan(mask.voxels * np.isin(np.arange(2**16), list(classes))[mask.voxels], mask.grid)
         with ThreadPoolExecutor(1) as beside:  # the surface needs nothing of the graph

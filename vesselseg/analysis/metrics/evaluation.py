@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,12 +24,14 @@ from vesselseg.analysis.metrics.summary import Evaluation, summary_of
 from vesselseg.batch import run_cases
 from vesselseg.classical.regions import Regions
 from vesselseg.datasets.dataset_json import DatasetJson
+from vesselseg.datasets.finding import Sources, find_masks
 from vesselseg.errors import InputError
 from vesselseg.io.alignment import align
-from vesselseg.io.cases import find_masks, refuse_overwriting
+from vesselseg.io.cases import Cases, files_in, refuse_overwriting
 from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike, naming, printable, write_json
-from vesselseg.io.formats.names import reader_name
+from vesselseg.io.formats import tiff
+from vesselseg.io.formats.registry import format_of
 from vesselseg.io.json_files import read_json
 from vesselseg.io.labels import read_labels
 from vesselseg.io.model_paths import find_model_files
@@ -39,7 +41,7 @@ from vesselseg.io.tables import write_csv
 
 logger = logging.getLogger(__name__)
 
-Masks = PathLike | Mapping[str, PathLike]  # a file, a folder, or the file of each case
+Masks = Sources | Mapping[str, PathLike]  # files, folders and patterns, or the file of each case
 
 _KEYS = ["case", "label", "name"]
 
@@ -71,11 +73,11 @@ def evaluate(
     if tolerance_mm is not None and not 0 <= tolerance_mm < math.inf:
         raise InputError(f"The tolerance is a distance of 0 mm or more, not {tolerance_mm}.")
     truths, guesses = _paired(references, predictions, skip_missing)
-    declared = find_labels(labels, next(iter(truths.values())))
+    declared = find_labels(labels, files_in(truths)[0])
     regions = Regions(masks)
     parameters = None if model is None else count_parameters(model)
     files = [] if output is None else _output_files(Path(output))
-    refuse_overwriting(files, [*truths.values(), *guesses.values(), *regions.inputs])
+    refuse_overwriting(files, [*files_in(truths), *files_in(guesses), *regions.inputs])
 
     def score(case: str) -> _Case:
         if case not in guesses:
@@ -114,39 +116,33 @@ def count_parameters(model: PathLike) -> int:
             raise InputError("It is damaged, or is no model that `vesselseg train` wrote.") from None
 
 
-def _paired(
-    references: Masks, predictions: Masks, skip_missing: bool
-) -> tuple[dict[str, Path], dict[str, Path]]:
+def _paired(references: Masks, predictions: Masks, skip_missing: bool) -> tuple[Cases[Path], Cases[Path]]:
     """The files of each side by case. Two single files are a pair whatever their names."""
     truths, guesses = _by_case(references), _by_case(predictions)
-    if _is_file(references) and _is_file(predictions):
-        return truths, dict(zip(truths, guesses.values(), strict=True))
+    if truths.is_single and guesses.is_single:
+        return truths, Cases(dict(zip(truths, guesses.values(), strict=True)))
     if not truths.keys() & guesses.keys() and not isinstance(references, Mapping):
         raise InputError(
             f"No prediction is named like a reference: {_some(guesses)} against {_some(truths)}. "
-            "Check the two folders."
+            "Check the two folders, or give patterns such as '{case}_label.nii.gz'."
         )
-    if skip_missing or _is_file(predictions):
-        truths = {case: path for case, path in truths.items() if case in guesses}
+    unscored = [case for case in guesses if case not in truths]
+    if unscored and not isinstance(references, Mapping) and not truths.is_single:
+        logger.warning("These predictions have no reference and are not scored: %s.", _some(unscored))
+    if skip_missing or guesses.is_single:
+        truths = truths.only(guesses)
     if not truths:
         raise InputError("There is no case to score.")
-    unscored = {case: path for case, path in guesses.items() if case not in truths}
-    if unscored and not isinstance(references, Mapping) and not _is_file(references):
-        logger.warning("These predictions have no reference and are not scored: %s.", _some(unscored))
     return truths, guesses
 
 
-def _by_case(source: Masks) -> dict[str, Path]:
+def _by_case(source: Masks) -> Cases[Path]:
     if isinstance(source, Mapping):
-        return {case: path if isinstance(path, Path) else Path(path) for case, path in source.items()}
+        return Cases({case: Path(path) for case, path in source.items()})
     return find_masks(source)
 
 
-def _is_file(source: Masks) -> bool:
-    return not isinstance(source, Mapping) and Path(source).is_file()
-
-
-def _some(cases: dict[str, Path]) -> str:
+def _some(cases: Collection[str]) -> str:
     return printable(", ".join(list(cases)[:5]) + (f" and {len(cases) - 5} more" if len(cases) > 5 else ""))
 
 
@@ -169,9 +165,7 @@ def _output_files(output: Path) -> list[Path]:
 def _on_one_grid(reference: Path, prediction: Path, labels: Labels | None) -> tuple[Scan, Scan]:
     """Both maps on the reference's grid, or on the prediction's if the reference is cropped to a box."""
     truth = read_labels(reference, labels=labels)
-    guess = read_labels(
-        prediction, labels=labels, onto=truth.grid if reader_name(prediction) == "tiff" else None
-    )
+    guess = read_labels(prediction, labels=labels, onto=truth.grid if format_of(prediction) is tiff else None)
     grid = guess.grid if guess.voxels.size > truth.voxels.size else truth.grid
     with naming(f"{prediction} against {reference}"):
         truth, guess = (

@@ -16,8 +16,8 @@ from vesselseg.batch import run_cases
 from vesselseg.classical.regions import Regions
 from vesselseg.errors import InputError
 from vesselseg.io.files import copy_file, set_aside
-from vesselseg.io.formats.names import READERS, split_ending
 from vesselseg.io.formats.nifti import write_nifti
+from vesselseg.io.formats.registry import ENDINGS, split_ending
 from vesselseg.io.formats.text_headers import read_text_header
 from vesselseg.io.scans import Scan, read_scan
 from vesselseg.io.stamps import file_stamp
@@ -96,7 +96,7 @@ def _confirm(project: Project, case: str, source: Path) -> str:
 
 def _add(project: Project, case: str, source: Path, own_masks: Regions) -> str:
     """Gives the ending of the scan's file in the project. Its profile is written last."""
-    earlier = [ending for ending in READERS if _pooled(project, case, ending).exists()]
+    earlier = [ending for ending in ENDINGS if _pooled(project, case, ending).exists()]
     lacks_mask = project.state.setup.own_masks and not project.own_mask(case).exists()
     if earlier and _was_read(project, case, source) and not lacks_mask:
         return earlier[0]

@@ -1,1 +1,1 @@
-"""One module per file format."""
+"""One module per file format. `registry` lists them, and states what each must offer."""

@@ -1,9 +1,11 @@
 """What every format's header must satisfy before memory is spent on its voxels."""
 
+import glob
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid, Shape
 
+TOLERANCE = 0.1  # voxels by which two grids may differ at their corners, and still be one
 MOST_VOXELS = 2**33  # 2048³
 LONGEST_AXIS = 2**16
 BEST_DEFLATE_RATIO = 1032  # no gzip or zlib stream expands further
@@ -19,7 +22,7 @@ MM_PER_UNIT = {"meter": 1e3, "cm": 10.0, "mm": 1.0, "unknown": 1.0, "micron": 1e
 _UNIT_SPELLINGS = {
     "meter": ("m", "meter", "metre"),
     "cm": ("cm", "centimeter", "centimetre"),
-    "mm": ("", "mm", "millimeter", "millimetre"),
+    "mm": ("", "?", "mm", "millimeter", "millimetre"),
     "micron": ("um", "µm", "μm", "\\u00b5m", "micron", "micrometer", "micrometre"),
     "nm": ("nm", "nanometer", "nanometre"),
 }
@@ -37,6 +40,44 @@ class Stored:
 
     unit: str = "mm"
     nifti_header: Any = None
+    is_placed: bool = True  # False if the source gives voxel sizes, but no position or direction
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a caller asks of a file."""
+
+    channel: int | str | None = None  # its number, from 1, or its name
+    grid: Grid | None = None  # for a label map whose format holds no position
+
+    def index_among(
+        self, count: int, names: Sequence[str] = (), kind: str = "channels or time points"
+    ) -> int:
+        """The index of the wanted channel among the `count` that a file holds."""
+        if self.channel is None and count == 1:
+            return 0
+        asked, known = str(self.channel).strip().casefold(), [name.casefold() for name in names[:count]]
+        if asked.isdecimal() and 1 <= int(asked) <= count:
+            return int(asked) - 1
+        if self.channel is not None and known.count(asked) == 1:
+            return known.index(asked)
+        if count == 1:
+            raise InputError(f"It has a single channel, so there is no channel {self.channel}.")
+        choices = f"1 to {count}" + "".join(f", {name}" for name in names[:8] if name)
+        cause = (
+            "This is a 4D image"
+            if self.channel is None
+            else f"There is no channel {self.channel} in this image"
+        )
+        raise InputError(
+            f"{cause}, with {count} {kind}. Pick the one that shows the vessels with --channel ({choices}). "
+            "A label map must be saved as one 3D volume."
+        )
+
+
+def namesakes(path: Path, stem: str) -> list[Path]:
+    """The files beside `path` that are named after its case, such as its voxels or its sidecar."""
+    return sorted(path.parent.glob(f"{glob.escape(stem.removesuffix('_0000'))}[._]*"))
 
 
 def unit_named(spelling: str) -> str:

@@ -21,6 +21,7 @@ from vesselseg.io.formats.headers import (
     DAMAGED,
     MM_PER_UNIT,
     Stored,
+    Wanted,
     check_room,
     corner_shifts,
     make_grid,
@@ -37,6 +38,9 @@ from vesselseg.io.voxels import (
 
 logger = logging.getLogger(__name__)
 
+NAME = "NIfTI"
+ENDINGS: tuple[str, ...] = (".nii.gz", ".nii")
+
 # All that a written file takes over from its source. Descriptions and extensions may hold patient text.
 _GEOMETRY_FIELDS = (
     *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
@@ -45,35 +49,49 @@ _GEOMETRY_FIELDS = (
 _UNIT_CODES = {1: "meter", 2: "mm", 3: "micron"}
 
 
+def claims(path: Path) -> bool:
+    return False
+
+
+def files_of(path: Path) -> list[Path]:
+    return [path]
+
+
 def read_grid(path: Path) -> Grid:
     with _opened(path) as (_, header):
-        return grid_of(header)
+        return grid_of(header, any_channels=True)
 
 
-def read(path: Path) -> tuple[np.ndarray, Grid]:
+def read(path: Path, wanted: Wanted) -> tuple[np.ndarray, Grid]:
     """The voxels, Fortran-ordered and with slope and intercept applied, and their grid."""
     with _opened(path) as (stream, header):
-        grid = grid_of(header)
+        grid, volumes = grid_of(header, any_channels=True), _count_volumes(header)
+        channel = wanted.index_among(volumes)
         _warn_if_forms_disagree(header, grid, path)
         stream.read(_voxel_offset(header) - header.sizeof_hdr)
         stored, (slope, intercept) = header.get_data_dtype(), _scaling(header)
+        _skip(stream, channel * math.prod(grid.shape) * stored.itemsize)
         if slope == 1 and intercept % 1 == 0 and stored.kind in "iu" and stored.itemsize == 2:
             voxels = _shifted(_read_voxels(stream, grid, stored), int(intercept))
         else:
             voxels = _read_voxels(stream, grid, stored, slope, intercept)
+        _skip(stream, (volumes - channel - 1) * math.prod(grid.shape) * stored.itemsize)
         if stream.read(1) and len(stream.read(MOST_SURPLUS_BYTES)) == MOST_SURPLUS_BYTES:
             raise InputError(SURPLUS)
     return voxels, grid
 
 
-def grid_of(header: Nifti1Header) -> Grid:
-    """The grid by the sform, else the qform, else the voxel sizes alone."""
+def grid_of(header: Nifti1Header, *, any_channels: bool = False) -> Grid:
+    """The grid by the sform, else the qform, else the voxel sizes alone. Further axes need `any_channels`."""
     geometry = type(header)()
     for name in _GEOMETRY_FIELDS:
         geometry[name] = header[name]
     unit = _UNIT_CODES.get(int(header["xyzt_units"]) % 8, "unknown")
-    affine = [*_forms(header), np.diag([*np.abs(header["pixdim"][1:4]), 1])][0]
-    return make_grid(header["dim"][1 : header["dim"][0] + 1], affine, Stored(unit, geometry))
+    forms, sizes = _forms(header), header["dim"][1 : header["dim"][0] + 1]
+    affine = forms[0] if forms else np.diag([*np.abs(header["pixdim"][1:4]), 1])
+    is_film = len(sizes) > 3 and sizes[2] == 1  # its time points are no channels to pick from
+    sizes = sizes[:3] if any_channels and not is_film and sizes.min() > 0 else sizes
+    return make_grid(sizes, affine, Stored(unit, geometry, is_placed=bool(forms)))
 
 
 def write_nifti(path: PathLike, voxels: np.ndarray, grid: Grid, *, scale: float | None = None) -> None:
@@ -104,9 +122,21 @@ def _opened(path: Path) -> Iterator[tuple[Any, Nifti1Header]]:
         zipped = file.peek(2)[:2] == b"\x1f\x8b"
         with igzip.IGzipFile(fileobj=file, mode="rb") if zipped else nullcontext(file) as stream:
             header = _read_header(stream)
-            voxel_bytes = math.prod(grid_of(header).shape) * header.get_data_dtype().itemsize
+            voxels = math.prod(grid_of(header, any_channels=True).shape) * _count_volumes(header)
+            voxel_bytes = voxels * header.get_data_dtype().itemsize
             check_room(_voxel_offset(header) + voxel_bytes, path.stat().st_size, deflated=zipped)
             yield stream, header
+
+
+def _count_volumes(header: Nifti1Header) -> int:
+    return math.prod(header["dim"][4 : header["dim"][0] + 1].tolist())
+
+
+def _skip(stream: Any, count: int) -> None:
+    while count:
+        if not (read := len(stream.read(min(count, 2**22)))):
+            raise InputError(CUT_OFF)
+        count -= read
 
 
 def _read_voxels(
@@ -191,6 +221,19 @@ def _warn_if_forms_disagree(header: Nifti1Header, grid: Grid, path: Path) -> Non
         if gap > 0.5:
             message = "%s: The sform and the qform disagree by %.1f voxels. The sform is used."
             logger.warning(message, printable(path), gap)
+            return
+    unit = grid.stored.unit.replace("unknown", "mm")
+    used, stated = np.divide(grid.spacing, MM_PER_UNIT[unit]), np.abs(header["pixdim"][1:4])
+    heights = abs(np.linalg.det(grid.affine[:3, :3])) / MM_PER_UNIT[unit] ** 3 / used.prod() * used
+    # Under a gantry tilt, pixdim may hold the distance between the slices' planes.
+    agrees = np.isclose(stated, used, rtol=0.01, atol=0) | np.isclose(stated, heights, rtol=0.01, atol=0)
+    if stated.min() > 0 and not agrees.all():
+        logger.warning(
+            "%s: The sform gives voxels of %s %s, but pixdim gives %s %s. The sform is used, whereas ITK and "
+            "3D Slicer may use pixdim. If the sform is wrong, correct it or set sform_code to 0.",
+            printable(path),
+            *(part for sizes in (used, stated) for part in ("×".join(f"{one:.4g}" for one in sizes), unit)),
+        )
 
 
 def _header_for(grid: Grid) -> Nifti1Header:

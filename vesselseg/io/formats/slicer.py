@@ -13,7 +13,7 @@ from vesselseg.geometry.grid import Grid
 from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike, atomic_path
 from vesselseg.io.formats.headers import LPS_TO_RAS, MM_PER_UNIT, Stored
-from vesselseg.io.formats.names import is_nrrd
+from vesselseg.io.formats.itk import read_layers
 from vesselseg.io.formats.text_headers import read_text_header
 from vesselseg.io.voxels import write_voxels
 
@@ -63,7 +63,8 @@ def write_segmentation(path: PathLike, voxels: np.ndarray, grid: Grid, labels: L
 
 def read_segments(path: Path) -> list[Segment]:
     """The segments that a NRRD header lists. A plain NRRD has none, nor has any other file."""
-    fields = read_text_header(path).fields if is_nrrd(path) else {}
+    is_nrrd = path.suffix.lower() in (".nrrd", ".nhdr") and not path.is_dir()
+    fields = read_text_header(path).fields if is_nrrd else {}
     indices = sorted(
         int(key[1]) for key in map(re.compile(r"Segment([0-9]{1,5})_Name").fullmatch, fields) if key
     )
@@ -85,9 +86,7 @@ def read_segmentation(path: Path, segments: list[Segment], labels: Labels | None
 
     Without `labels`, segments keep their values if these differ, and else count from 1.
     """
-    from vesselseg.io.formats.itk import read_layers
-
-    layers, grid = read_layers(path)
+    layers, grid = _layers(path)
     numbers = _class_numbers(segments, labels)
     voxels = np.zeros(grid.shape, np.min_scalar_type(max(number or 0 for number in numbers)), order="F")
     flat = voxels.ravel(order="F")
@@ -111,15 +110,19 @@ def read_segmentation(path: Path, segments: list[Segment], labels: Labels | None
 
 def read_union(path: Path) -> tuple[np.ndarray, Grid]:
     """Where any segment lies, overlapping or not."""
-    from vesselseg.io.formats.itk import read_layers
-
-    layers, grid = read_layers(path)
+    layers, grid = _layers(path)
     return np.logical_or.reduce(layers), grid
 
 
 def plain_name(name: str) -> str:
     """A class name without what people type differently: case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def _layers(path: Path) -> tuple[np.ndarray, Grid]:
+    """Slicer saves a segmentation with no voxels as a single voxel, whatever its value."""
+    layers, grid = read_layers(path)
+    return np.zeros_like(layers) if tuple(grid.shape) == (1, 1, 1) else layers, grid
 
 
 def _class_numbers(segments: list[Segment], labels: Labels | None) -> list[int | None]:

@@ -37,7 +37,7 @@ class TextHeader:
     @property
     def skips_data(self) -> bool:
         """Whether something else comes before the voxels."""
-        return any(self.fields.get(key, "0") != "0" for key in ("line skip", "lineskip", "HeaderSize"))
+        return any(self.fields.get(key, "0") != "0" for key in ("lineskip", "HeaderSize"))
 
     @property
     def is_little_endian(self) -> bool:
@@ -48,7 +48,9 @@ class TextHeader:
 
     @property
     def unit(self) -> str:
-        spelled = self.fields.get("space units") or self.fields.get("units", "")
+        if not self.is_nrrd:
+            return unit_named(self.fields.get("DistanceUnits", ""))
+        spelled = self.fields.get("spaceunits") or self.fields.get("units", "")
         units = {unit_named(unit) for unit in re.findall(r'"([^"]+)"', spelled)[:3]}
         if len(units) > 1:
             raise InputError("Its axes have different units of length. Give all three the same unit.")
@@ -62,7 +64,7 @@ def read_text_header(path: Path) -> TextHeader:
         offset = file.tell()
     if is_nrrd:
         encoding = fields.get("encoding", "").lower()
-        data_name = fields.get("data file", fields.get("datafile"))
+        data_name = fields.get("datafile")
     elif "ElementDataFile" in fields:
         if fields.get("NDims") != str(len(fields.get("DimSize", "").split()[:9])):
             raise InputError(DAMAGED)
@@ -104,10 +106,10 @@ def inflate(header: TextHeader, voxel_bytes: int) -> np.ndarray | None:
 
 
 def _nrrd_fields(file: BinaryIO) -> Iterator[tuple[str, str]]:
-    """The format's own fields, whose names may be in any case, and the pairs that programs add with :=."""
+    """The format's own fields, named without case or spaces, and the pairs that programs add with :=."""
     for line in takewhile(bool, _lines(file)):
         if field := re.match(r"([^#].*?):([= ])(.*)", line):
-            yield field[1] if field[2] == "=" else field[1].lower(), field[3].strip()
+            yield field[1] if field[2] == "=" else field[1].lower().replace(" ", ""), field[3].strip()
 
 
 def _metaimage_fields(file: BinaryIO) -> Iterator[tuple[str, str]]:

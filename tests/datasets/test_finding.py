@@ -4,10 +4,10 @@ import sys
 import pytest
 from io_builders import refusal, save
 
-from vesselseg.io.cases import find_masks, find_scans, refuse_overwriting
+from vesselseg.datasets.finding import find_masks, find_scans
+from vesselseg.io.cases import files_in, refuse_overwriting
 from vesselseg.io.files import atomic_path
-from vesselseg.io.labels import read_labels
-from vesselseg.io.scans import read_channels, read_grid
+from vesselseg.io.scans import read_channels
 
 
 def touch(folder, *names):
@@ -66,26 +66,28 @@ def test_a_file_brings_its_sibling_channels(tmp_path):
         (2, ["a.nii"], ["a_0000, a_0001"]),
     ],
 )
-def test_a_faulty_case_fails_alone_when_read(tmp_path, channels, names, words):
+def test_a_faulty_case_fails_alone(tmp_path, channels, names, words):
     for name in [*names, *(f"b_000{channel}.nii" for channel in range(channels))]:
         save(tmp_path / name)
     cases = find_scans(tmp_path, channels=channels)
     assert len(read_channels(cases["b"])) == channels
-    assert all(word in refusal(read_channels, cases["a"]) for word in words)
-    assert refusal(read_grid, cases["a"][0]) == refusal(read_channels, cases["a"])
-    refusal(refuse_overwriting, [tmp_path / names[0]], cases["a"])
+    assert all(word in refusal(cases.__getitem__, "a") for word in words)
+    assert (list(cases), list(cases.sound)) == (["a", "b"], ["b"])
+    refusal(refuse_overwriting, [tmp_path / names[0]], files_in(cases))
 
 
 def test_two_masks_for_one_case(tmp_path):
     masks = find_masks(touch(tmp_path, "a.nii.gz", "a.seg.nrrd"))
-    assert "a.seg.nrrd are the same case" in refusal(read_labels, masks["a"])
-    refusal(refuse_overwriting, [tmp_path / "a.nii.gz"], masks.values())
+    assert "a.seg.nrrd are the same case" in refusal(masks.__getitem__, "a")
+    refusal(refuse_overwriting, [tmp_path / "a.nii.gz"], files_in(masks))
 
 
 def test_no_cases(tmp_path):
     assert "Give NIfTI" in refusal(find_scans, tmp_path)
     assert "No such file" in refusal(find_masks, tmp_path / "a.nii")
-    assert "folders: imagesTr" in refusal(find_scans, touch(tmp_path, "imagesTr/a.nii"))
+    assert "imagesTr/{case}.nii (1)" in refusal(
+        find_scans, touch(tmp_path, "imagesTr/a.nii", "imagesTs/b.nii")
+    )
 
 
 def test_outputs_stay_off_inputs_and_datasets(tmp_path):
