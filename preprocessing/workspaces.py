@@ -66,7 +66,7 @@ def _was_made_from(workspace: Workspace, folder: Path, dataset: Dataset | None, 
     if not (known := stored_fingerprint(workspace)):
         return not is_copy
     try:
-        modality = None if (folder / "dataset.json").exists() else known.channels[0]
+        modality = None if (folder / "dataset.json").exists() else ",".join(known.channels)
         dataset = dataset or load_dataset(
             folder, modality=modality, layout=Layout.stored_in(workspace.folder)
         )

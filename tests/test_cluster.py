@@ -58,3 +58,4 @@ def test_a_rerun_finishes_what_a_killed_process_left(trained, tmp_path):
     run(*words, processes=2)
     assert len(list(tmp_path.glob("*.nii.gz"))) == 2
     assert first.stat().st_mtime_ns == written
+    assert len((tmp_path / "cases.csv").read_text().splitlines()) == 3

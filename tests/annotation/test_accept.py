@@ -77,7 +77,7 @@ def test_a_correction_that_is_not_read_is_named_and_the_draft_is_no_label(projec
     assert annotate_accept(project, "a", file=project / "to_correct" / "a" / ITK_SNAP).done
 
 
-@pytest.mark.parametrize("name", ["a.nhdr", "a.mhd"])
+@pytest.mark.parametrize("name", ["a.img", "a.nhdr", "a.mhd"])
 def test_a_header_with_its_voxels_is_one_correction(project, name):
     desk = project / "to_correct" / "a"
     image = sitk.ReadImage(desk / ITK_SNAP)

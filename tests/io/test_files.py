@@ -26,9 +26,9 @@ def writer_in_mid_write(path):
 
 def test_a_failed_write_leaves_the_old_file_alone(tmp_path):
     write_text(tmp_path / "a.txt", "old")
-    with pytest.raises(OSError, match="full"), atomic_path(tmp_path / "a.txt") as partial:
+    with pytest.raises(OSError, match=r"full.*a\.txt"), atomic_path(tmp_path / "a.txt") as partial:
         partial.write_text("half")
-        raise OSError("The disk is full")
+        raise OSError(28, "The disk is full")
     with pytest.raises(ValueError, match="JSON"):
         write_json(tmp_path / "a.txt", float("nan"))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

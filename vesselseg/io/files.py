@@ -50,10 +50,15 @@ def partial_path(folder: Path, ending: str = "") -> Iterator[Path]:
 def atomic_path(path: Path) -> Iterator[Path]:
     """Give a hidden path with the same ending to write to. It becomes `path` if the block succeeds."""
     with partial_path(path.parent, "".join(path.suffixes[-2:])[-16:]) as partial:
-        yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())  # else a power cut can keep the new name and lose the content
-        partial.replace(path)
+        try:
+            yield partial
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())  # else a power cut can keep the new name and lose the content
+            partial.replace(path)
+        except OSError as error:
+            if error.errno and (not error.filename or _PARTIAL.fullmatch(Path(str(error.filename)).name)):
+                error.filename = str(path)  # a full disk names no file
+            raise
 
 
 def _remove(path: Path) -> None:

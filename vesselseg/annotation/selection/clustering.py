@@ -6,9 +6,10 @@ import numpy as np
 
 _LEVELS = np.linspace(0, 1, 257)
 _SAMPLES = 200_000
+# These are set by judgement, not tuned on real cohorts.
 _BINS = 24
 _MOST_CLUSTERS = 8
-_CLEAR_SILHOUETTE = 0.25
+_CLEAR_SILHOUETTE = 0.25  # a split that scores less is no split
 _SAME_DISTANCE = 0.15  # histograms this close differ by anatomy and noise alone
 
 
