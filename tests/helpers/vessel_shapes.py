@@ -105,3 +105,71 @@ SHAPES = {
 
 def shape_counts(measurement):
     return [measurement.summary[name] for name in COUNTS]
+
+
+@dataclass
+class Pipe:
+    """A straight vessel along x with flat ends, in mm. Its `radius` is a number or a function of x.
+
+    `flatness` is its width over its height, `shift` a function that moves its axis along y, and `bore` the
+    radius of a hollow inside it.
+    """
+
+    radius: object
+    length: float = 40
+    flatness: float = 1
+    shift: object = None
+    bore: float = 0
+
+    def radii(self, x):
+        return self.radius(x) if callable(self.radius) else np.full_like(x, self.radius)
+
+    def holds(self, places):
+        x, y, z = np.moveaxis(places, -1, 0)
+        y = y - self.shift(x) if self.shift else y
+        distances = np.sqrt(y**2 / self.flatness + z**2 * self.flatness)
+        return (np.abs(x) <= self.length / 2) & (distances <= self.radii(x)) & (distances >= self.bore)
+
+    def draw(self, axes=AXES["isotropic"], seed=0):
+        """Its mask and grid. It keeps its place in the patient, and the grid is turned at random."""
+        random = np.random.default_rng(seed)
+        axes = Rotation.from_quat(random.normal(size=4)).as_matrix() @ axes
+        width = self.radii(np.linspace(-0.5, 0.5, 99) * self.length).max() * self.flatness**0.5
+        inverse = np.linalg.inv(axes)
+        half = np.abs(inverse[:, 0]) * self.length / 2 + np.linalg.norm(inverse[:, 1:], axis=1) * width + 5
+        affine = np.eye(4)
+        affine[:3, :3], affine[:3, 3] = axes, -axes @ (half + random.random(3))
+        grid = Grid(tuple((2 * half + 2).astype(int).tolist()), affine)
+        return self.holds(grid.to_patient(np.moveaxis(np.indices(grid.shape), 0, -1))).astype(np.uint8), grid
+
+    def image(self, grid, blur=0.6, noise=0.04):
+        """A scan with 1 inside and 0 outside, with partial volume, a `blur` in voxels and noise."""
+        near = ndimage.binary_dilation(
+            self.holds(grid.to_patient(np.moveaxis(np.indices(grid.shape), 0, -1))), iterations=2
+        )
+        parts = (np.argwhere(np.ones((3, 3, 3))) - 1) / 3
+        shares = np.zeros(grid.shape)
+        shares[near] = self.holds(grid.to_patient(np.argwhere(near)[:, None] + parts)).mean(axis=1)
+        return ndimage.gaussian_filter(shares, blur) + np.random.default_rng(0).normal(0, noise, grid.shape)
+
+
+def bump(x, length, place=0):
+    """1 at `place`, and falling as a squared cosine to 0 over a whole `length`."""
+    return np.cos(np.pi * np.clip((x - place) / length, -0.5, 0.5)) ** 2
+
+
+def narrowed(radius, percent, length, *, taper=0, eccentric=False, place=0):
+    """A pipe with a stenosis, or a widening if `percent` is negative. It loses `taper` of its radius a mm."""
+
+    def loss(x):
+        return radius * percent / 100 * bump(x, length, place)
+
+    return Pipe(
+        lambda x: (radius - loss(x)) * (1 - taper * x),
+        max(40, 2.5 * length),
+        shift=loss if eccentric else None,
+    )
+
+
+def horn(widest):
+    return Pipe(lambda x: 1.5 + (widest - 1.5) * (x / 30 + 0.5) ** 4, 30)

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from vessel_shapes import AXES, SHAPES, STRAIGHT, Tube, blobs, draw, fork, line, ring, shape_counts, turned
 
-from vesselseg.analysis.measurements.tables import XYZ, measure_mask
+from vesselseg.analysis.measurements.columns import XYZ
+from vesselseg.analysis.measurements.tables import measure_mask
 from vesselseg.errors import InputError
 from vesselseg.geometry.orientation import Layout
 

@@ -17,7 +17,7 @@ from vesselseg.analysis.sparse.arrays import (
     unit,
 )
 
-# Cosines of the widest turn from an end's heading.
+# Cosines of the widest turn from an end's heading, tuned on the broken phantoms of benchmarks/gaps.py.
 _TO_OTHER_END = np.cos(np.radians(80))
 _TO_SIDE = np.cos(np.radians(60))
 _HEAD_ON = np.cos(np.radians(35))
@@ -98,8 +98,7 @@ def _ends(graph: Graph, pieces: np.ndarray, voxels: np.ndarray, voxel: float) ->
 
 def _sides(graph: Graph, pieces: np.ndarray, voxel: float) -> _Places:
     spans = (graph.mean_radii + 3 * voxel)[graph.segments]
-    ahead, behind = (graph.along(graph.segments, graph.arc + span)[0] for span in (spans, -spans))
-    directions = unit(ahead - behind) * _has_direction(graph, voxel)[graph.segments, None]
+    directions = graph.tangents(spans) * _has_direction(graph, voxel)[graph.segments, None]
     return _Places(graph.points, directions, graph.radii, pieces[graph.segments])
 
 

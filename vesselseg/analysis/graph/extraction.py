@@ -4,6 +4,8 @@ Thinning gives the connections. It is poor at junctions and tips, so only the co
 to the wall, and the cores are then led on to where their axes meet or the vessel ends.
 """
 
+from functools import partial
+
 import numpy as np
 
 from vesselseg.analysis.graph.fitting import fit_to_wall
@@ -12,25 +14,29 @@ from vesselseg.analysis.graph.pruning import SPUR_RATIO, merge_junctions, prune
 from vesselseg.analysis.graph.structure import Graph
 from vesselseg.analysis.graph.tracing import fuse, trace
 from vesselseg.analysis.sparse.arrays import dot, medians_by, ranges, unit
-from vesselseg.analysis.sparse.pieces import cavities
+from vesselseg.analysis.sparse.rays import half_widths
 from vesselseg.analysis.sparse.skeleton import inscribed_radii
 from vesselseg.analysis.sparse.thinning import thin
-from vesselseg.analysis.sparse.thinning_rules import contact_euler, neighbours_connect
-from vesselseg.analysis.sparse.voxels import VoxelSet, within
+from vesselseg.analysis.sparse.voxels import VoxelSet
 from vesselseg.geometry.grid import Grid
 
+# Tuned on the tubes, helices and forks of benchmarks/measure.py.
 _MARGIN_RADII = 1.3  # left out at each end of a core, besides one voxel
 _LEAD_POINTS = 9  # of a core, which give the radius at its node
 _GENTLE_TURN = np.cos(np.radians(35))
 
 
-def extract_graph(points: np.ndarray, grid: Grid, *, spur_ratio: float = SPUR_RATIO) -> Graph:
-    """The graph, in patient coordinates, of the mask whose voxels are `points` (N, 3)."""
-    vessel, voxel, step = VoxelSet(points), max(grid.spacing), min(grid.spacing)
-    _fill_holes(vessel, grid)
+def extract_graph(vessel: VoxelSet, grid: Grid, *, spur_ratio: float = SPUR_RATIO) -> Graph:
+    """The graph, in patient coordinates, of a mask whose holes are filled."""
+    voxel, step = max(grid.spacing), min(grid.spacing)
     line = thin(vessel.points(), grid.spacing)
     radii = inscribed_radii(line, vessel, grid.shape, grid.spacing)
-    thinned = prune(trace(line, radii, grid.affine), voxel, spur_ratio=spur_ratio)
+    thinned = prune(
+        trace(line, radii, grid.affine),
+        voxel,
+        spur_ratio=spur_ratio,
+        half_widths=partial(half_widths, vessel, grid),
+    )
     if not thinned:
         return thinned
     cores, owners = fit_to_wall(_cores(thinned, voxel, step), vessel, grid)
@@ -38,16 +44,6 @@ def extract_graph(points: np.ndarray, grid: Grid, *, spur_ratio: float = SPUR_RA
     graph = _led_to(_led_to(cores, places[::2]).reversed(), places[1::2]).reversed()
     graph = fuse(merge_junctions(graph))
     return graph.between(np.zeros(len(graph)), graph.lengths, step)
-
-
-def _fill_holes(vessel: VoxelSet, grid: Grid) -> None:
-    """Plug tunnels one voxel wide and fill cavities: thinning would make loops and shells of them."""
-    halo = vessel.halo()
-    codes = vessel.codes(halo)
-    ringed = contact_euler(codes) < 1
-    plugs = halo[ringed][neighbours_connect(codes[ringed])]
-    vessel.add(plugs[within(vessel.points_of(plugs), grid.shape)])
-    vessel.add(cavities(vessel))
 
 
 def _cores(graph: Graph, voxel: float, step: float) -> Graph:

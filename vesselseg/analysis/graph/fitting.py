@@ -3,18 +3,19 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import solveh_banded
 
+from vesselseg.analysis.graph.smoothing import smooth_along
 from vesselseg.analysis.graph.structure import Graph
 from vesselseg.analysis.sparse.arrays import dot, norm, sums_by, unit
 from vesselseg.analysis.sparse.voxels import FACE_STEPS, VoxelSet
 from vesselseg.geometry.grid import Grid
 
+# Tuned on the tubes, helices and forks of benchmarks/measure.py.
 _ROUNDS = 3
 _GAIN = 1.5  # 2 would centre a circle in one step, but would overshoot between two flat walls
 _INERTIA = 0.05  # the weight of a point's old place, against 1 for a full ring of wall
-_SMOOTHING_VOXELS = 1.3
-_SMOOTHING_RADII = 0.7
+_SMOOTHING_VOXELS = 1.3  # the least reach of the smoothing: less leaves voxel steps in the length
+_SMOOTHING_RADII = 0.7  # its reach in a wide vessel: more cuts the corners of bends
 
 
 def fit_to_wall(graph: Graph, vessel: VoxelSet, grid: Grid) -> tuple[Graph, np.ndarray]:
@@ -40,27 +41,17 @@ def fit_to_wall(graph: Graph, vessel: VoxelSet, grid: Grid) -> tuple[Graph, np.n
 
 
 class _Chains:
-    """Smooths the points of all segments in one banded solve."""
+    """The segments as chains of points, each smoothed over a reach that suits its radius."""
 
     def __init__(self, graph: Graph, voxel: float) -> None:
-        self._segments = segments = graph.segments
+        self._graph, segments = graph, graph.segments
         self.firsts, self.lasts = graph.firsts[segments], graph.lasts[segments]
         self.steps = (graph.lengths / (graph.counts - 1)).clip(min=voxel / 20)[segments]
         widths = (_SMOOTHING_RADII * graph.mean_radii).clip(min=_SMOOTHING_VOXELS * voxel)
         self._reach = widths[segments] / self.steps
 
     def smooth(self, values: np.ndarray, weights: np.ndarray | None = None, *, order: int = 2) -> np.ndarray:
-        """Whittaker's smoother. Order 2, for paths, hardly shortens a bend. Order 1 reaches half as far."""
-        stencil = np.diff(np.eye(order + 1), order, axis=0)[0]
-        count = len(values) - order
-        in_one_segment = self._segments[order:] == self._segments[:count]
-        stiffness = (self._reach[order:] * order / 2) ** (2 * order) * in_one_segment
-        weights = np.ones(len(values)) if weights is None else weights
-        bands = np.zeros((order + 1, len(values)))
-        bands[0] = weights
-        for row, column in zip(*np.tril_indices(order + 1), strict=True):
-            bands[row - column, column : column + count] += stiffness * stencil[row] * stencil[column]
-        return solveh_banded(bands, (values.T * weights).T, lower=True)
+        return smooth_along(self._graph, values, self._reach, weights, order=order)
 
     def tangents(self, points: np.ndarray) -> np.ndarray:
         at = np.arange(len(points))

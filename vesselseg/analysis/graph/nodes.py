@@ -8,6 +8,8 @@ from vesselseg.analysis.sparse.voxels import VoxelSet, voxels_at, within
 from vesselseg.geometry.grid import Grid
 
 _STAY = 0.01  # the pull of a junction's thinned place, against 1 for each axis
+_BLUNT = 0.7  # the last half radius of a cut vessel holds as much as the one before; that of a cap 0.45
+_TAPERED = 0.8  # of the core's radius: a thinner tip has a radius of its own
 _WAY = np.linspace(0, 1, 17)  # where a junction's move is checked against the mask
 
 
@@ -85,4 +87,19 @@ def _end_points(arms: Graph, arm_of: np.ndarray, voxels: np.ndarray, grid: Grid)
     beyond_cut = np.bincount(arm_of, (ahead > cuts[arm_of]) | (room < 0), len(arms))
     beyond_cap = np.bincount(arm_of, (ahead - caps[arm_of]).clip(min=0) ** 2 > room, len(arms))
     is_cut = ~in_scan(cuts + voxel / 2) | (beyond_cut < beyond_cap)
-    return lasts + headings * np.where(is_cut, cuts, caps)[:, None]
+    # A vessel that flares, tapers or is flat fits neither shape, but a cut shows in its last two slabs.
+    on_axis = room >= (radii**2 - (radii / 3).clip(min=voxel) ** 2)[arm_of]
+    walls = maxima_by(arm_of[on_axis], ahead[on_axis], len(arms))
+
+    def in_last(depths: np.ndarray) -> np.ndarray:
+        return np.bincount(arm_of, ahead > (walls - depths)[arm_of], len(arms)) * grid.voxel_volume
+
+    tips = radii
+    for _ in range(3):  # to the radius of a cap that holds as much as the tip does
+        tips = np.minimum(tips, np.cbrt(in_last(tips) * 1.5 / np.pi).clip(min=voxel))
+    tapers = (tips < _TAPERED * radii) & (walls > radii)
+    slabs = np.minimum(np.where(tapers, tips, radii), walls) / 2
+    is_blunt = (slabs >= 1.5 * voxel) & (in_last(slabs) >= _BLUNT * (in_last(2 * slabs) - in_last(slabs)))
+    lengths = np.maximum(np.where(is_cut, cuts, caps), (walls - tips) * tapers)
+    lengths = np.where(is_blunt, cuts.clip(walls, walls + voxel / 2), lengths)
+    return lasts + headings * lengths[:, None]

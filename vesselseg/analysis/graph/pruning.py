@@ -1,41 +1,78 @@
 """Take out of a traced graph what thinning made of bumps, pinholes and crossings. Pieces are never lost."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from vesselseg.analysis.graph.structure import Graph
 from vesselseg.analysis.graph.tracing import fuse
-from vesselseg.analysis.sparse.arrays import norm, ranks_by
+from vesselseg.analysis.sparse.arrays import norm, ranks_by, unit
+
+HalfWidths = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # `rays.half_widths` of one mask
 
 SPUR_RATIO = 1.0
+# Tuned on the horns, cut ends and short branches of benchmarks/measure.py. Lengths are in a twig's own half
+# widths. A tube that sticks out by `_STUB_LENGTH` is a branch, however wide its parent is. A twig that is
+# `_FLANGE` times as wide as thick, like the rim of a cut end, must stick out by `_FLANGE_LENGTH`.
+_STUB_LENGTH = 3
+_FLANGE, _FLANGE_LENGTH = 2, 1.5
+_TRUNK = 0.7  # of a junction's radius: an arm that keeps it is the wide vessel itself
 
 
-def prune(graph: Graph, voxel: float, *, spur_ratio: float = SPUR_RATIO) -> Graph:
+def prune(
+    graph: Graph, voxel: float, *, spur_ratio: float = SPUR_RATIO, half_widths: HalfWidths | None = None
+) -> Graph:
     """Remove spurs and loops with no real hole. `voxel` is the size of a voxel in mm.
 
-    A spur ends less than `spur_ratio` radii of its parent, and a voxel, beyond the parent's wall.
+    A spur ends less than `spur_ratio` radii of its parent, and a voxel, beyond the parent's wall. With
+    `half_widths`, the twig's own width bounds that radius from both sides.
     """
     while True:
         kept = graph.without(_tight_loops(graph, voxel))
-        kept = kept.without(_spurs(kept, voxel, spur_ratio))
+        kept = kept.without(_spurs(kept, voxel, spur_ratio, half_widths))
         if len(kept) == len(graph):
             return graph
         graph = fuse(kept)
 
 
-def _spurs(graph: Graph, voxel: float, spur_ratio: float) -> np.ndarray:
+def _spurs(graph: Graph, voxel: float, spur_ratio: float, half_widths: HalfWidths | None) -> np.ndarray:
     """Where all arms of a node are spurs, the two whose walls get furthest from it stay."""
     degrees = graph.degrees
     arms = np.flatnonzero((degrees > 2) & (degrees[np.arange(len(degrees)) ^ 1] == 1))
     twigs = graph.arms(arms)
     reaches = norm(twigs.points - twigs.points[twigs.firsts[twigs.segments]]) + twigs.radii
     reaches = np.maximum.reduceat(reaches, twigs.firsts)
-    short = reaches < (1 + spur_ratio) * twigs.radii[twigs.firsts] + voxel
+    parents = twigs.radii[twigs.firsts]
+    scales = _twig_scales(twigs, reaches - parents, voxel, half_widths) if half_widths else parents
+    short = reaches < parents + spur_ratio * scales + voxel
+    short &= ~_ends_trunk(graph, arms, short)
     arms, reaches = arms[short], reaches[short]
     nodes = graph.arm_nodes[arms]
     has_parent = np.bincount(nodes)[nodes] < degrees[arms]
     return arms[has_parent | (ranks_by(nodes, -reaches) >= 2)] // 2
+
+
+def _twig_scales(twigs: Graph, lengths: np.ndarray, voxel: float, half_widths: HalfWidths) -> np.ndarray:
+    """How far each twig must stick out of its parent, given the `lengths` by which it does."""
+    parents, tips, lengths = twigs.radii[twigs.firsts], twigs.radii[twigs.lasts], lengths.clip(min=0)
+    (behind, _), (here, radii), (ahead, _) = (
+        twigs.along(np.arange(len(twigs)), twigs.lengths - np.maximum(share * lengths - tips, least * voxel))
+        for share, least in ((1, 2), (0.6, 0), (0.2, 0))
+    )
+    own = half_widths(here, unit(ahead - behind), 2 * (parents + lengths))
+    is_flange = own > _FLANGE * radii
+    return np.maximum(np.minimum(parents, _STUB_LENGTH * own), _FLANGE_LENGTH * own * is_flange)
+
+
+def _ends_trunk(graph: Graph, twigs: np.ndarray, short: np.ndarray) -> np.ndarray:
+    """Which of the arms `twigs` carry a wide vessel on, past a much thinner branch that is not `short`."""
+    arms = graph.arms(np.arange(2 * len(graph)))
+    parents, every = arms.radii[arms.firsts], np.arange(len(arms))
+    is_wide = (arms.lengths >= _TRUNK * parents) & (arms.along(every, parents)[1] >= _TRUNK * parents)
+    is_thin = arms.along(every, 1.5 * parents)[1] < parents / 3
+    is_thin[twigs[short]] = False
+    return (is_wide & np.isin(graph.arm_nodes, graph.arm_nodes[is_thin & ~is_wide]))[twigs]
 
 
 def _tight_loops(graph: Graph, voxel: float) -> np.ndarray:

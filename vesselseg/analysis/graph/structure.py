@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from vesselseg.analysis.sparse.arrays import linked_groups, nearest, norm, quick_tree, ranges, unit
+from vesselseg.analysis.sparse.arrays import linked_groups, maxima_by, nearest, norm, quick_tree, ranges, unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +73,22 @@ class Graph:
     def lengths(self) -> np.ndarray:
         return np.add.reduceat(self.steps, self.firsts)
 
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """The length of path that is nearest to each point."""
+        return (self.steps + np.roll(self.steps, -1)) / 2
+
+    @cached_property
+    def arc_from_ends(self) -> np.ndarray:
+        """The distances (N, 2) along its segment from each point to the start and to the end."""
+        return np.column_stack([self.arc, self.lengths[self.segments] - self.arc])
+
+    @property
+    def node_radii(self) -> np.ndarray:
+        """For each arm, the radius of the widest arm at its node."""
+        count = self.nodes.max(initial=0) + 1
+        return maxima_by(self.arm_nodes, self.radii[self.arm_points], count)[self.arm_nodes]
+
     @property
     def mean_radii(self) -> np.ndarray:
         return np.add.reduceat(self.radii, self.firsts) / self.counts
@@ -93,12 +109,16 @@ class Graph:
         """A graph through the points with the given numbers."""
         return Graph(nodes, counts, self.points.take(points, axis=0), self.radii[points])
 
-    def arms(self, arms: np.ndarray) -> "Graph":
-        """A graph whose segments are the given arms."""
+    def points_of_arms(self, arms: np.ndarray) -> np.ndarray:
+        """The numbers of the points along each of the arms in turn."""
         counts = self.counts[arms // 2]
         onward = np.repeat(1 - arms % 2 * 2, counts) * ranges(0, counts)
+        return np.repeat(self.arm_points[arms], counts) + onward
+
+    def arms(self, arms: np.ndarray) -> "Graph":
+        """A graph whose segments are the given arms."""
         nodes = self.arm_nodes[np.column_stack([arms, arms ^ 1])]
-        return self.gathered(nodes, counts, np.repeat(self.arm_points[arms], counts) + onward)
+        return self.gathered(nodes, self.counts[arms // 2], self.points_of_arms(arms))
 
     def without(self, segments: np.ndarray) -> "Graph":
         return self.arms(2 * np.delete(np.arange(len(self)), segments))
@@ -127,6 +147,11 @@ class Graph:
     def headings(self, spans: np.ndarray) -> np.ndarray:
         """The unit vector that points out of each segment's start, judged over its first `spans` mm."""
         return unit(self.points[self.firsts] - self.along(np.arange(len(self)), spans)[0])
+
+    def tangents(self, spans: np.ndarray) -> np.ndarray:
+        """The unit direction (N, 3) at each point, from `spans` (N,) mm before it to as far after it."""
+        ahead, behind = (self.along(self.segments, self.arc + span)[0] for span in (spans, -spans))
+        return unit(ahead - behind)
 
     def owners(self, places: np.ndarray) -> np.ndarray:
         """For each place (N, 3) the point of least d² − r², so a thin vessel takes no part of a thick one."""

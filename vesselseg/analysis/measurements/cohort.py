@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from vesselseg.analysis.graph.pruning import SPUR_RATIO
+from vesselseg.analysis.measurements.columns import SUMMARY_COLUMNS
 from vesselseg.analysis.measurements.files import CASE_FILES, write_centrelines, write_surfaces
 from vesselseg.analysis.measurements.tables import (
-    SUMMARY_COLUMNS,
     Measurement,
-    check_spur_ratio,
+    checked_options,
     measure_mask,
 )
 from vesselseg.batch import Outcome, run_cases
@@ -52,7 +52,7 @@ def measure(
 
     `classes` limits the vessels to those class numbers. `measures.measure_mask` takes a mask in memory.
     """
-    check_spur_ratio(spur_ratio)
+    checked_options(None, spur_ratio)
     files = find_masks(masks)
     folder = None if output is None else Path(output)
     if folder:

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from vesselseg.analysis.measurements.tables import XYZ, Measurement
+from vesselseg.analysis.measurements.columns import XYZ
+from vesselseg.analysis.measurements.tables import Measurement
 from vesselseg.analysis.mesh import facet_normals, surface_mesh
 from vesselseg.analysis.sparse.arrays import unit
 from vesselseg.analysis.sparse.voxels import nearest_labelled
@@ -76,7 +77,7 @@ def _graphml_elements(tag: str, table: pd.DataFrame, attributes: dict[str, str])
         keys += f'<key id="{tag}_{name}" for="{tag}" attr.name="{name}" attr.type="{kind}"/>\n'
         row += f'<data key="{tag}_{name}">{slots[name]}</data>'
     rows = "".join(map(f"{row}</{tag}>\n".format, *(column.tolist() for _, column in table.items())))
-    return keys, rows.replace('<data key="edge_tortuosity">nan</data>', "")
+    return keys, rows
 
 
 def _node_markups(nodes: pd.DataFrame) -> list[dict[str, object]]:

@@ -1,36 +1,45 @@
-"""The measurements of one mask, as tables. docs/measure.md defines each column."""
+"""The measurements of one mask, as tables."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from vesselseg.analysis.graph.extraction import extract_graph
 from vesselseg.analysis.graph.pruning import SPUR_RATIO
-from vesselseg.analysis.graph.structure import Graph
-from vesselseg.analysis.sparse.arrays import maxima_by, modes_by, norm
-from vesselseg.analysis.sparse.voxels import nearest_labelled, nonzero_points
+from vesselseg.analysis.measurements.classes import read_classes, vessels_of
+from vesselseg.analysis.measurements.columns import class_table, summarise, tabulate
+from vesselseg.analysis.measurements.regions import region_table
+from vesselseg.analysis.measurements.tree import trace_tree
+from vesselseg.analysis.sparse.voxels import nonzero_points
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import nearest_layout
+from vesselseg.io.classes import Labels
+from vesselseg.io.files import PathLike
 from vesselseg.io.labels import as_labels
-
-Columns = dict[str, np.ndarray]
-
-XYZ = ["x_mm", "y_mm", "z_mm"]
-SUMMARY_COLUMNS = [
-    *("length_mm", "volume_mm3", "segments", "branch_points", "end_points", "loops", "pieces", "specks"),
-    *("radius_mean_mm", "radius_max_mm", "tortuosity"),
-]
+from vesselseg.io.scans import Scan, as_scan
 
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """Lengths are in mm, and places in RAS+ patient coordinates. Segments, nodes and pieces count from 1.
+    """The tables of one mask. docs/measure.md defines their columns.
 
-    `points` has a row for each point of each segment's path, and `classes` one for each class.
+    Lengths are in mm, and places in RAS+ patient coordinates. Segments, nodes and pieces count from 1.
+
+    Attributes
+    ----------
+    summary : dict
+        The figures of the whole mask.
+    segments, nodes, classes : pandas.DataFrame
+        A row for each.
+    points : pandas.DataFrame
+        A row for each point of each segment's centreline, with the cross-section there.
+    regions : pandas.DataFrame or None
+        A row for each region, if regions were given.
     """
 
     summary: dict[str, float]
@@ -38,148 +47,100 @@ class Measurement:
     nodes: pd.DataFrame
     points: pd.DataFrame
     classes: pd.DataFrame
+    regions: pd.DataFrame | None = None
 
 
 def measure_mask(
-    mask: Any, affine: np.ndarray | None = None, *, spur_ratio: float = SPUR_RATIO
+    mask: Any,
+    affine: np.ndarray | None = None,
+    *,
+    scan: Any = None,
+    regions: Any = None,
+    labels: Labels | PathLike | None = None,
+    classes: Collection[int | str] | None = None,
+    roots: ArrayLike | None = None,
+    spur_ratio: float = SPUR_RATIO,
 ) -> Measurement:
-    """Measure a path, a Scan, a nibabel or SimpleITK image, or an array with its affine. Writes nothing.
+    """Measure the vessels of one mask, and write nothing.
 
     All classes form one graph. The result does not depend on the order of the array's axes.
 
+    Parameters
+    ----------
+    mask : path, nibabel or SimpleITK image, or (I, J, K) ndarray
+        A binary mask or a map of class numbers.
+    affine : (4, 4) ndarray, optional
+        From array indices to RAS+ patient coordinates in mm. An array needs it, and nothing else takes it.
+    scan : path, image or (I, J, K) ndarray, optional
+        The scan that the mask was made from. Its grey values then give the diameters.
+    regions : path, image or (I, J, K) ndarray, optional
+        A map of region numbers on the mask's grid.
+    labels : path, optional
+        A dataset.json, which names the classes and the ignore label. For a mask given as a path, the
+        default is the one beside it or beside its folder.
+    classes : collection of int or str, optional
+        Measure only the classes with these numbers or names.
+    roots : (3,) or (M, 3) array_like, optional
+        Places in RAS+ mm. Branch orders count from the nodes nearest to them, and in other pieces from the
+        free end of the widest vessel.
+    spur_ratio : float, optional
+        Scales how far a twig must stick out of its parent to count as a branch.
+
+    Returns
+    -------
+    Measurement
+
+    Examples
+    --------
     >>> bar = np.zeros((40, 5, 5), np.uint8)
     >>> bar[:, 1:4, 1:4] = 1
     >>> round(measure_mask(bar, np.eye(4)).summary["length_mm"])
     40
     """
-    check_spur_ratio(spur_ratio)
-    scan = as_labels(mask, affine)
-    layout = nearest_layout(scan.grid.affine)
-    labels = layout.apply(scan.voxels)
-    grid = Grid(labels.shape, layout.apply_to_affine(scan.grid.affine, scan.grid.shape))
-    indices = nonzero_points(labels)
-    graph = extract_graph(indices, grid, spur_ratio=spur_ratio)
-    owners = graph.segments[graph.owners(grid.to_patient(indices))]
-    volumes = np.bincount(owners, minlength=len(graph)) * grid.voxel_volume
-    return _tabulate(graph, volumes, labels, np.bincount(labels[tuple(indices.T)]), grid)
+    places = checked_options(roots, spur_ratio)
+    stored, declared = read_classes(mask, affine, labels)
+    vessels = _in_standard_layout(vessels_of(stored, declared, classes))
+    indices = nonzero_points(vessels.voxels)
+    if isinstance(scan, np.ndarray) and scan.shape != stored.voxels.shape:
+        raise InputError(f"The scan has the shape {scan.shape}, but the mask has {stored.voxels.shape}.")
+    if scan is not None:
+        scan = as_scan(scan, stored.grid.affine if isinstance(scan, np.ndarray) else None)
+    region_map = None if regions is None else _region_map(regions, stored, declared)
 
-
-def check_spur_ratio(spur_ratio: float) -> None:
-    if not 0 <= spur_ratio < math.inf:
-        raise InputError(f"The spur ratio is a number of radii from 0 up, not {spur_ratio}.")
-
-
-def _tabulate(
-    graph: Graph, volumes: np.ndarray, labels: np.ndarray, voxels_by_class: np.ndarray, grid: Grid
-) -> Measurement:
-    pieces = graph.pieces()
-    is_speck = (np.bincount(pieces)[pieces] == 1) & (graph.lengths < 2 * graph.least_radii)
-    longest_first = np.argsort(-graph.lengths, kind="stable")
-    kept = longest_first[~is_speck[longest_first]]
-    lines = graph.arms(2 * kept)
-    lines = replace(lines, nodes=_numbered(lines.arm_nodes).reshape(-1, 2))
-    present = np.flatnonzero(voxels_by_class)
-    if len(present) == 1:
-        point_labels = np.full(len(lines.points), present[0], labels.dtype)
-    else:
-        point_labels = labels[nearest_labelled(lines.points, labels, grid)]
-    segments = _segment_columns(lines, point_labels, _numbered(pieces[kept]), volumes[kept])
-    nodes = _node_columns(lines)
-    volume = float(voxels_by_class.sum() * grid.voxel_volume)
+    tree = trace_tree(vessels, indices, scan, places, spur_ratio)
+    volumes = np.bincount(vessels.voxels[tuple(indices.T)]) * vessels.grid.voxel_volume
+    names = {number: str(number) for number in np.flatnonzero(volumes).tolist()}
+    names |= {number: name for name, number in declared.foreground.items()} if declared else {}
+    segments, nodes, points = tabulate(tree, names, max(vessels.grid.spacing))
     return Measurement(
-        _summarise(segments, nodes["degree"], volume, int(is_speck.sum())),
-        pd.DataFrame(segments),
-        pd.DataFrame(nodes),
-        pd.DataFrame(_point_columns(lines, point_labels)),
-        pd.DataFrame(_class_columns(lines, point_labels, voxels_by_class * grid.voxel_volume)),
+        summarise(segments, nodes, len(indices) * vessels.grid.voxel_volume, tree.specks),
+        segments,
+        nodes,
+        points,
+        class_table(segments, volumes, names),
+        None if region_map is None else region_table(tree.graph, indices, region_map),
     )
 
 
-def _numbered(names: np.ndarray) -> np.ndarray:
-    """From 1, in the order of first appearance."""
-    return pd.factorize(names)[0] + 1
+def checked_options(roots: ArrayLike | None, spur_ratio: float) -> np.ndarray:
+    """Refuse a bad value, and give the roots as an array (M, 3)."""
+    if not 0 <= spur_ratio < math.inf:
+        raise InputError(f"The spur ratio is a number from 0 up, not {spur_ratio}.")
+    places = np.zeros((0, 3)) if roots is None else np.array(roots, float, ndmin=2)
+    if places.shape[1:] != (3,) or not np.isfinite(places).all():
+        raise InputError(f"A root is a place of three numbers in mm, not {places.tolist()}.")
+    return places
 
 
-def _coordinates(places: np.ndarray, prefix: str = "") -> Columns:
-    return {prefix + axis: column for axis, column in zip(XYZ, places.T, strict=True)}
+def _in_standard_layout(scan: Scan) -> Scan:
+    layout = nearest_layout(scan.grid.affine)
+    voxels = layout.apply(scan.voxels)
+    return Scan(voxels, Grid(voxels.shape, layout.apply_to_affine(scan.grid.affine, scan.grid.shape)))
 
 
-def _ratios(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
-    return parts / np.where(wholes > 0, wholes, np.nan)
-
-
-def _segment_columns(
-    lines: Graph, point_labels: np.ndarray, pieces: np.ndarray, volumes: np.ndarray
-) -> Columns:
-    starts, ends = lines.points[lines.firsts], lines.points[lines.lasts]
-    chords = norm(ends - starts)
-    return {
-        "segment": np.arange(len(lines)) + 1,
-        "label": modes_by(lines.segments, point_labels),
-        "piece": pieces,
-        "start_node": lines.nodes[:, 0],
-        "end_node": lines.nodes[:, 1],
-        "length_mm": lines.lengths,
-        "chord_mm": chords,
-        "tortuosity": _ratios(lines.lengths, chords * (lines.nodes[:, 0] != lines.nodes[:, 1])),
-        "radius_mean_mm": lines.mean_radii,
-        "radius_min_mm": lines.least_radii,
-        "radius_max_mm": lines.greatest_radii,
-        "volume_mm3": volumes,
-        **_coordinates(starts, "start_"),
-        **_coordinates(ends, "end_"),
-    }
-
-
-def _node_columns(lines: Graph) -> Columns:
-    numbers, arms, degrees = np.unique(lines.arm_nodes, return_index=True, return_counts=True)
-    return {
-        "node": numbers,
-        "kind": np.array(["end", "ring", "branch"])[degrees.clip(max=3) - 1],
-        "degree": degrees,
-        **_coordinates(lines.points[lines.arm_points[arms]]),
-        "radius_mm": maxima_by(lines.arm_nodes - 1, lines.radii[lines.arm_points], len(numbers)),
-    }
-
-
-def _point_columns(lines: Graph, point_labels: np.ndarray) -> Columns:
-    return {
-        "segment": lines.segments + 1,
-        "distance_mm": lines.arc,
-        **_coordinates(lines.points),
-        "radius_mm": lines.radii,
-        "label": point_labels,
-    }
-
-
-def _class_columns(lines: Graph, point_labels: np.ndarray, volumes: np.ndarray) -> Columns:
-    present = np.flatnonzero(volumes)
-    shares = (lines.steps + np.roll(lines.steps, -1)) / 2  # the length of path that is nearest to each point
-    lengths, weighted = (
-        np.bincount(point_labels, weights, len(volumes))[present]
-        for weights in (shares, shares * lines.radii)
-    )
-    return {
-        "label": present,
-        "length_mm": lengths,
-        "volume_mm3": volumes[present],
-        "radius_mean_mm": _ratios(weighted, lengths),
-    }
-
-
-def _summarise(segments: Columns, degrees: np.ndarray, volume: float, specks: int) -> dict[str, float]:
-    lengths, is_open = segments["length_mm"], ~np.isnan(segments["tortuosity"])
-    pieces = int(segments["piece"].max(initial=0))
-    return {
-        "length_mm": float(lengths.sum()),
-        "volume_mm3": volume,
-        "segments": len(lengths),
-        "branch_points": int((degrees > 2).sum()),
-        "end_points": int((degrees == 1).sum()),
-        "loops": len(lengths) - len(degrees) + pieces,
-        "pieces": pieces + specks,
-        "specks": specks,
-        "radius_mean_mm": float(_ratios(segments["radius_mean_mm"] @ lengths, lengths.sum())),
-        "radius_max_mm": float(max(segments["radius_max_mm"], default=math.nan)),
-        "tortuosity": float(_ratios(lengths[is_open].sum(), segments["chord_mm"][is_open].sum())),
-    }
+def _region_map(regions: Any, mask: Scan, labels: Labels | None) -> Scan:
+    """What nobody labelled is in no region, or it would dilute the densities."""
+    voxels = as_labels(regions, onto=mask.grid).voxels
+    if labels and labels.ignore is not None:
+        voxels = voxels * (mask.voxels != labels.ignore)
+    return _in_standard_layout(Scan(voxels, mask.grid))

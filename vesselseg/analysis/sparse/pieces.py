@@ -26,10 +26,24 @@ def _pieces_of_runs(mask: VoxelSet, starts: np.ndarray, stops: np.ndarray) -> np
 
 def cavities(mask: VoxelSet) -> np.ndarray:
     """The keys of the empty voxels that have no way out through faces."""
-    starts, stops = _runs(mask)
-    starts, stops = np.append(0, stops), np.append(starts, mask.filled.size)
+    starts, stops = _empty_runs(mask)
     enclosed = _groups(starts, stops, list(mask.strides[:2]), slack=0) > 0
     return ranges(starts[enclosed], (stops - starts)[enclosed])
+
+
+def holes_in_slices(mask: VoxelSet) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The runs of empty voxels that are enclosed in their slice across the first axis.
+
+    Gives each run's first key, the key after its last, and the number from 0 of its hole.
+    """
+    starts, stops = _empty_runs(mask)
+    groups = _groups(starts, stops, [mask.strides[1]], slack=0)
+    return starts[groups > 0], stops[groups > 0], groups[groups > 0] - 1
+
+
+def _empty_runs(mask: VoxelSet) -> tuple[np.ndarray, np.ndarray]:
+    starts, stops = _runs(mask)
+    return np.append(0, stops), np.append(starts, mask.filled.size)
 
 
 def _runs(mask: VoxelSet) -> tuple[np.ndarray, np.ndarray]:
@@ -38,9 +52,13 @@ def _runs(mask: VoxelSet) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _groups(starts: np.ndarray, stops: np.ndarray, shifts: list[int], *, slack: int) -> np.ndarray:
-    """A group for each run. Two belong together if one, shifted and longer by `slack`, meets the other."""
+    return linked_groups(touching_runs(starts, stops, shifts, slack=slack), len(starts))
+
+
+def touching_runs(starts: np.ndarray, stops: np.ndarray, shifts: list[int], *, slack: int) -> np.ndarray:
+    """The pairs (M, 2) of runs of which one, shifted and longer by `slack`, meets the other."""
     moves = np.array(shifts)[:, None]
     firsts = np.searchsorted(stops, starts + moves - slack, side="right").ravel()
     counts = np.searchsorted(starts, stops + moves + slack).ravel() - firsts
     runs = np.tile(np.arange(len(starts)), len(shifts))
-    return linked_groups(np.array([np.repeat(runs, counts), ranges(firsts, counts)]).T, len(starts))
+    return np.array([np.repeat(runs, counts), ranges(firsts, counts)]).T

@@ -73,6 +73,10 @@ class VoxelSet:
         """The indices (N, 3) of all voxels, in C order."""
         return self.points_of(self.keys)
 
+    def spans(self, points: np.ndarray) -> np.ndarray:
+        """Which of the indices (..., 3) lie in the box, clear of its margin."""
+        return within(points - self.origin - _MARGIN, tuple(size - 2 * _MARGIN for size in self.box.shape))
+
     def holds(self, points: np.ndarray) -> np.ndarray:
         """Which of the indices (..., 3), from anywhere, are filled."""
         in_box = within(points - self.origin, self.box.shape)

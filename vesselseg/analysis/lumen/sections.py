@@ -1,0 +1,126 @@
+"""The cross-section of the lumen at each point of a centreline."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vesselseg.analysis.graph.smoothing import fill_along, known_neighbours, smooth_along
+from vesselseg.analysis.graph.structure import Graph
+from vesselseg.analysis.lumen.half_maximum import scan_walls
+from vesselseg.analysis.sparse.arrays import norm
+from vesselseg.analysis.sparse.rays import FAN, mask_walls, planes_across, voxel_size_in
+from vesselseg.analysis.sparse.voxels import VoxelSet, voxels_at, within
+from vesselseg.geometry.grid import Grid
+from vesselseg.io.scans import Scan
+
+_LIMIT_RADII = 3  # how far a ray runs, besides two voxels: to the end of an ellipse of 9 to 1
+_OFF_CENTRE = 0.25  # radii between a section's centroid and its fan, at which the fan is cast anew
+# Tuned on the stenoses and healthy tubes of benchmarks/measure.py.
+_SMOOTHING_VOXELS = 1.0
+_STEP_VOXELS = 0.15  # smaller changes of the radius than this are smoothed, and larger ones kept
+
+
+@dataclass(frozen=True, eq=False)
+class Sections:
+    """One value (N,) for each point of a graph. Lengths are in mm.
+
+    `diameters` are those of circles with the sections' areas, and `elongations` the ratios of their long and
+    short axes. A section in a junction, at a tip or cut by the scan's edge is not `measured`: it has the
+    values of the measured ones beside it. `voxels` is the size of a voxel in the section's plane.
+    """
+
+    diameters: np.ndarray
+    elongations: np.ndarray
+    measured: np.ndarray
+    voxels: np.ndarray
+
+    def at(self, points: np.ndarray) -> "Sections":
+        return Sections(*(values[points] for values in vars(self).values()))
+
+
+def cross_sections(graph: Graph, vessel: VoxelSet, grid: Grid, scan: Scan | None = None) -> Sections:
+    """Cut the mask across the evenly spaced points of `graph`. With a `scan`, its grey values place walls."""
+    if not graph:
+        return Sections(np.zeros(0), np.zeros(0), np.zeros(0, bool), np.zeros(0))
+    tangents = graph.tangents(graph.mean_radii.clip(min=1.5 * max(grid.spacing))[graph.segments])
+    planes = planes_across(tangents)
+    voxels, voxels_along = voxel_size_in(planes, grid), norm(tangents @ grid.affine[:3, :3])
+    centres, walls = _centred_fans(graph, vessel, grid, planes, _LIMIT_RADII * graph.radii + 2 * voxels)
+    measured = _is_plain_tube(graph, grid, centres, planes, walls, voxels, voxels_along)
+    if scan is not None and measured.any():
+        walls[measured] = scan_walls(scan, centres[measured], planes[measured], walls[measured])
+    radii = np.sqrt((walls**2).mean(axis=1))
+    # A segment with no section of its own keeps its fitted radius, moved as the others' were.
+    shift = np.median((radii - graph.radii)[measured]) if measured.any() else 0
+    radii = np.where(measured, radii, np.maximum(graph.radii + shift, graph.radii / 2))
+    steps = (graph.lengths / (graph.counts - 1)).clip(min=min(grid.spacing) / 20)[graph.segments]
+    reach = voxels_along / steps
+    radii = _denoised(graph, fill_along(graph, radii, measured), reach, voxels)
+    elongations = fill_along(graph, np.where(measured, _elongations(walls), 1), measured)
+    return Sections(2 * radii, smooth_along(graph, elongations, 2 * reach, order=1), measured, voxels)
+
+
+def _denoised(graph: Graph, radii: np.ndarray, reach: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+    """Smooth the voxel steps out of `radii`, but keep a sharp neck. `reach` is a voxel's length in points.
+
+    Interpolation has blurred the areas along the path by a variance of a sixth of a voxel, which is undone.
+    """
+    smooth = np.exp(smooth_along(graph, np.log(radii), _SMOOTHING_VOXELS * reach))
+    areas = radii**2
+    blurred = smooth_along(graph, areas, 2 * reach / 12**0.5, order=1)
+    detail = np.sqrt(np.maximum(2 * areas - blurred, areas / 2)) - smooth
+    return smooth + detail * detail**2 / (detail**2 + (_STEP_VOXELS * voxels) ** 2)
+
+
+def _centred_fans(
+    graph: Graph, vessel: VoxelSet, grid: Grid, planes: np.ndarray, limits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The fans' centres (N, 3) and walls (N, RAYS). A smooth centreline may pass by an eccentric lumen."""
+    centres = graph.points.copy()
+    walls = mask_walls(vessel, grid, centres, planes, limits)
+    offsets = _centroids(walls)
+    off = norm(offsets) > _OFF_CENTRE * np.sqrt((walls**2).mean(axis=1))
+    centres[off] += np.einsum("ni,nij->nj", offsets[off], planes[off])
+    walls[off] = mask_walls(vessel, grid, centres[off], planes[off], limits[off])
+    return centres, walls
+
+
+def _is_plain_tube(
+    graph: Graph,
+    grid: Grid,
+    centres: np.ndarray,
+    planes: np.ndarray,
+    walls: np.ndarray,
+    voxels: np.ndarray,
+    voxels_along: np.ndarray,
+) -> np.ndarray:
+    """Whether each section shows its own vessel, whole and alone."""
+    directions = FAN @ planes
+    beyond_walls = centres[:, None] + (walls + voxels[:, None] / 2)[..., None] * directions
+    falls_short = walls < (graph.radii - voxels / 2)[:, None]
+    is_cut_off = (falls_short & ~within(voxels_at(beyond_walls, grid), grid.shape)).any(axis=1)
+    furthest = beyond_walls[np.arange(len(walls)), walls.argmax(axis=1)]
+    is_shared = graph.segments[graph.owners(furthest)] != graph.segments
+    is_tip = graph.degrees == 1
+    margins = np.where(is_tip, graph.radii[graph.arm_points] / 2, graph.node_radii * (graph.degrees > 2))
+    is_at_node = (graph.arc_from_ends <= margins.reshape(-1, 2)[graph.segments]).any(axis=1)
+    is_spoilt = is_cut_off | is_shared | is_at_node | ~walls.any(axis=1)
+    is_clear = np.ones(len(walls), bool)
+    for spoilt in known_neighbours(graph, is_spoilt):  # interpolation carries a fault one voxel on
+        is_clear &= ~is_spoilt[spoilt] | (np.abs(graph.arc - graph.arc[spoilt]) > voxels_along)
+    return is_clear & ~is_spoilt
+
+
+def _centroids(walls: np.ndarray) -> np.ndarray:
+    """(N, 2), in the fans' planes."""
+    areas = (walls**2).sum(axis=1, keepdims=True)
+    return 2 / 3 * walls**3 @ FAN / np.where(areas > 0, areas, 1)
+
+
+def _elongations(walls: np.ndarray) -> np.ndarray:
+    """The long axis over the short one, of the ellipse with each section's second moments."""
+    walls = np.where(walls.any(axis=1, keepdims=True), walls, 1)
+    centroids, areas = _centroids(walls), (walls**2).sum(axis=1)
+    moments = np.einsum("nk,ki,kj->nij", walls**4, FAN, FAN) / (2 * areas[:, None, None])
+    short, long = np.linalg.eigvalsh(moments - centroids[:, :, None] * centroids[:, None]).T
+    return np.sqrt(long / np.maximum(short, long / _LIMIT_RADII**4))
