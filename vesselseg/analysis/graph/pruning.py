@@ -70,9 +70,9 @@ def _ends_trunk(graph: Graph, twigs: np.ndarray, short: np.ndarray) -> np.ndarra
     arms = graph.arms(np.arange(2 * len(graph)))
     parents, every = arms.radii[arms.firsts], np.arange(len(arms))
     is_wide = (arms.lengths >= _TRUNK * parents) & (arms.along(every, parents)[1] >= _TRUNK * parents)
-    is_thin = arms.along(every, 1.5 * parents)[1] < parents / 3
+    is_thin = np.minimum(*(arms.along(every, reach * parents)[1] for reach in (1.5, 3))) < parents / 3
     is_thin[twigs[short]] = False
-    return (is_wide & np.isin(graph.arm_nodes, graph.arm_nodes[is_thin & ~is_wide]))[twigs]
+    return (is_wide & np.isin(graph.arm_nodes, graph.arm_nodes[is_thin]))[twigs]
 
 
 def _tight_loops(graph: Graph, voxel: float) -> np.ndarray:
