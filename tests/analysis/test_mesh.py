@@ -34,7 +34,7 @@ def test_the_surface_is_scikit_images_with_small_moves(seed):
     vertices, triangles = surface_mesh(mask, Grid(mask.shape, np.eye(4)))
     plain, plain_triangles, _, _ = marching_cubes(np.pad(mask, 1), 0.499)
     assert (len(vertices), len(triangles)) == (len(plain), len(plain_triangles))
-    assert KDTree(plain - 1).query(vertices)[0].mean() < 0.3
+    assert KDTree(plain - 1).query(vertices)[0].mean() < 0.4
 
 
 def test_a_vessel_one_voxel_wide_does_not_collapse():

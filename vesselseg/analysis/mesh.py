@@ -1,11 +1,10 @@
 """A smooth, closed surface around a mask."""
 
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 from numpy.polynomial import Chebyshev
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 from skimage.measure import marching_cubes
 
 from vesselseg.analysis.sparse.arrays import distinct, dot, ranges, unit
@@ -13,24 +12,34 @@ from vesselseg.analysis.sparse.voxels import CELL, VoxelSet, nonzero_points, unr
 from vesselseg.geometry.grid import Grid
 
 _LEVEL = 0.499  # just under a half, so that voxels which share only an edge are joined without a tie
-_LEEWAY = 0.4  # voxels: under a half, so the thinnest vessel cannot collapse
-_DEGREE = 8  # passes over the mesh that stand in for the 24 of a filter, to a hundredth of a voxel
-
-
-def _series(response: Callable[[np.ndarray], np.ndarray]) -> list[float]:
-    """A filter on the mesh, as a short Chebyshev series in the mean of each vertex's neighbours."""
-    return Chebyshev.interpolate(response, _DEGREE).coef.real.tolist()
-
-
-# Twelve rounds of Taubin's smoothing, as a response to the neighbours' pull; and 24 of plain averaging.
-_TAUBIN = _series(lambda mean: (((1 + 0.6 * (mean - 1)) * (1 - 0.62 * (mean - 1))) ** 12 - 1) / (mean - 1))
-_BLUR = _series(lambda mean: ((1 + mean) / 2) ** 24)
+# Tuned on the tilted tubes of benchmarks/measure.py, in slices of up to five times the pixel size.
+_LEEWAY = 0.45  # voxels: under a half, so the thinnest vessel cannot collapse
+_ROUNDS = 12  # of smoothing along an axis, for each time that the finest spacing goes into its own
+_MOST_ANISOTROPY = 8
+_RATE = 0.4  # of the descent: one over the square of the largest eigenvalue of the mesh's Laplacian
+_BLUR, _BLUR_DEGREE = 24, 8  # passes of averaging, and those of the Chebyshev series that stands in for them
 
 
 def surface_mesh(mask: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """Vertices (N, 3) in RAS+ mm, and outward triangles (M, 3). Where the scan cuts a vessel it is capped."""
+    """A closed surface with no voxel steps. Where the scan's edge cuts a vessel, it is capped.
+
+    Parameters
+    ----------
+    mask : (I, J, K) ndarray
+        Vessel wherever it is not 0. It holds at least one voxel.
+    grid : Grid
+        Where its voxels lie.
+
+    Returns
+    -------
+    vertices : (N, 3) ndarray
+        In RAS+ mm.
+    triangles : (M, 3) ndarray
+        Numbers of vertices, counter-clockwise as seen from outside.
+    """
     vertices, triangles = _marching_cubes(VoxelSet(nonzero_points(mask)))
-    smooth = grid.to_patient(vertices + _smoothing(vertices, triangles).astype(float))
+    anisotropy = np.divide(grid.spacing, min(grid.spacing)).clip(max=_MOST_ANISOTROPY)
+    smooth = grid.to_patient(vertices + _smoothing(vertices, triangles, anisotropy).astype(float))
     return smooth, triangles[:, ::-1] if np.linalg.det(grid.affine) > 0 else triangles
 
 
@@ -67,26 +76,43 @@ def _cases() -> tuple[np.ndarray, np.ndarray]:
     return (places > 0).astype(np.intp) + (places == 1), np.array([len(case) for case in corners])
 
 
-def _smoothing(vertices: np.ndarray, triangles: np.ndarray) -> np.ndarray:
-    """The moves (N, 3) that take out the voxel steps. What thin vessels lose by that is put back."""
+def _smoothing(vertices: np.ndarray, triangles: np.ndarray, anisotropy: np.ndarray) -> np.ndarray:
+    """The moves (N, 3) that take out the voxel steps. What thin vessels lose by that is put back.
+
+    The terraces of thick slices are wide, so the coordinate across those slices is smoothed for longer.
+    """
     starts, ends = triangles.ravel(), triangles[:, [2, 0, 1]].ravel()
-    links = coo_array((np.ones(len(starts), np.float32), (starts, ends)), shape=(len(vertices),) * 2).tocsr()
-    shares = 1 / links.sum(axis=1)
-
-    def filtered(values: np.ndarray, series: list[float]) -> np.ndarray:
-        earlier, term = values, links @ values * shares
-        total = series[0] * earlier + series[1] * term
-        for weight in series[2:]:
-            earlier, term = term, 2 * shares * (links @ term) - earlier
-            total += weight * term
-        return total
-
-    moves = np.array([filtered(links @ column * shares - column, _TAUBIN) for column in vertices.T]).T
-    moves = moves.clip(-_LEEWAY, _LEEWAY)
-    facets = facet_normals(vertices, triangles)
+    shares = (1 / np.bincount(starts)).astype(np.float32)[starts]
+    mean = coo_array((shares, (starts, ends)), shape=(len(vertices),) * 2).tocsr()
+    rounds = np.rint(_ROUNDS * anisotropy).astype(int).tolist()
+    moves = np.array([_unbending(mean, *job) for job in zip(vertices.T, rounds, strict=True)]).T
+    facets = facet_normals(vertices + moves / 2, triangles)
     normals = np.zeros_like(vertices)
     for corner in triangles.T:
         for total, part in zip(normals.T, facets.T, strict=True):
             np.add.at(total, corner, part)
     normals = unit(normals)
-    return moves - filtered(dot(moves, normals), _BLUR)[:, None] * normals
+    return moves - _blurred(mean, dot(moves, normals), anisotropy.max())[:, None] * normals
+
+
+def _unbending(mean: csr_array, coordinates: np.ndarray, rounds: int) -> np.ndarray:
+    """Moves (N,) along one axis that lessen the bending, by Nesterov's descent within the leeway."""
+    bends = coordinates - mean @ coordinates
+    moves = ahead = np.zeros_like(bends)
+    for count in range(rounds):
+        left = bends + ahead - mean @ ahead
+        earlier, moves = moves, (ahead - _RATE * (left - mean @ left)).clip(-_LEEWAY, _LEEWAY)
+        ahead = moves + count / (count + 3) * (moves - earlier)
+    return moves
+
+
+def _blurred(mean: csr_array, values: np.ndarray, width: float) -> np.ndarray:
+    """`values` (N,) averaged over the mesh, `width` times as far as on an isotropic grid."""
+    series = Chebyshev.interpolate(lambda x: ((1 + x) / 2) ** (_BLUR * width**2), round(_BLUR_DEGREE * width))
+    weights = (series.coef.real / series(1)).tolist()
+    earlier, term = values, mean @ values
+    total = weights[0] * earlier + weights[1] * term
+    for weight in weights[2:]:
+        earlier, term = term, 2 * (mean @ term) - earlier
+        total += weight * term
+    return total

@@ -95,7 +95,7 @@ def add_dataset_json(parser: ArgumentParser) -> None:
         "-djfile",
         type=Path,
         metavar="FILE",
-        help="names the classes and the ignore label (default: the one beside the references' folder)",
+        help="names the classes and the ignore label (default: the one beside the labels' folder)",
     )
 
 

@@ -52,7 +52,7 @@ def test_tables_and_graph_agree(written):
         1,
     ]
     assert summary["length_mm"] == pytest.approx(sum(tube.length for tube in LASSO) * mm, rel=0.02)
-    segments = pd.read_csv(folder / "segments.csv")
+    segments = pd.read_csv(folder / "segments.csv", dtype={"name": str})
     assert segments["volume_mm3"].sum() / summary["volume_mm3"] == pytest.approx(1)
     graph = nx.read_graphml(folder / "graph.graphml")
     assert (len(graph), graph.number_of_edges(), nx.number_of_selfloops(graph)) == (2, 2, 1)

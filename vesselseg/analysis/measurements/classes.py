@@ -11,7 +11,7 @@ import numpy as np
 from vesselseg.errors import InputError, unknown_name
 from vesselseg.io.classes import HIGHEST_CLASS, Labels
 from vesselseg.io.files import PathLike, printable
-from vesselseg.io.labels import as_labels
+from vesselseg.io.labels import as_labels, read_labels
 from vesselseg.io.scans import Scan
 
 logger = logging.getLogger(__name__)
@@ -29,29 +29,25 @@ def declared_labels(labels: Labels | PathLike) -> Labels:
 
 
 def read_classes(
-    mask: Any, affine: np.ndarray | None, labels: Labels | PathLike | None
+    mask: Any, affine: np.ndarray | None, labels: Labels | PathLike | None, *, needs_zero: bool
 ) -> tuple[Scan, Labels | None]:
     """A label map and its classes: `labels`, or else those of a dataset.json beside the file or its folder.
 
     A dataset.json that only lies nearby may describe other masks. If it does not fit, it is passed over.
     """
-    if labels is not None:
-        labels = declared_labels(labels)
-        return as_labels(mask, affine, labels=labels), labels
-    folders = (
-        Path(os.path.normpath(Path(mask).absolute())).parents[:2]
-        if isinstance(mask, str | os.PathLike)
-        else ()
-    )
+    declared = None if labels is None else declared_labels(labels)
+    if declared or affine is not None or not isinstance(mask, str | os.PathLike):
+        return as_labels(mask, affine, labels=declared), declared
+    folders = Path(os.path.normpath(Path(mask).absolute())).parents[:2]
     nearby = next((file for folder in folders if (file := folder / "dataset.json").is_file()), None)
     if nearby is None:
-        return as_labels(mask, affine), None
-    labels = declared_labels(nearby)
+        return read_labels(mask, needs_zero=needs_zero), None
+    declared = declared_labels(nearby)
     try:
-        return as_labels(mask, affine, labels=labels), labels
+        return read_labels(mask, labels=declared), declared
     except InputError as misfit:
-        scan = as_labels(mask, affine)
-        if labels.ignore is not None and (scan.voxels == labels.ignore).any():
+        scan = read_labels(mask, needs_zero=needs_zero)
+        if declared.ignore is not None and (scan.voxels == declared.ignore).any():
             raise
         logger.warning("%s does not name the classes. %s", printable(nearby), misfit)
         return scan, None

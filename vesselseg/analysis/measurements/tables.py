@@ -1,8 +1,10 @@
 """The measurements of one mask, as tables."""
 
 import math
+import os
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import nearest_layout
 from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike
-from vesselseg.io.labels import as_labels
+from vesselseg.io.labels import as_labels, read_labels
 from vesselseg.io.scans import Scan, as_scan
 
 
@@ -98,7 +100,7 @@ def measure_mask(
     40
     """
     places = checked_options(roots, spur_ratio)
-    stored, declared = read_classes(mask, affine, labels)
+    stored, declared = read_classes(mask, affine, labels, needs_zero=classes is None)
     vessels = _in_standard_layout(vessels_of(stored, declared, classes))
     indices = nonzero_points(vessels.voxels)
     if isinstance(scan, np.ndarray) and scan.shape != stored.voxels.shape:
@@ -140,7 +142,8 @@ def _in_standard_layout(scan: Scan) -> Scan:
 
 def _region_map(regions: Any, mask: Scan, labels: Labels | None) -> Scan:
     """What nobody labelled is in no region, or it would dilute the densities."""
-    voxels = as_labels(regions, onto=mask.grid).voxels
+    read = partial(read_labels, needs_zero=False) if isinstance(regions, str | os.PathLike) else as_labels
+    voxels = read(regions, onto=mask.grid).voxels
     if labels and labels.ignore is not None:
         voxels = voxels * (mask.voxels != labels.ignore)
     return _in_standard_layout(Scan(voxels, mask.grid))

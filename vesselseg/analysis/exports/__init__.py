@@ -1,0 +1,1 @@
+"""A measured mask as files for other programs."""
