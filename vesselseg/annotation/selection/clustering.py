@@ -6,7 +6,7 @@ import numpy as np
 
 _LEVELS = np.linspace(0, 1, 257)
 _SAMPLES = 200_000
-# These are set by judgement, not tuned on real cohorts.
+# The only benchmark of the following is benchmarks/annotation.py, on phantoms.
 _BINS = 24
 _MOST_CLUSTERS = 8
 _CLEAR_SILHOUETTE = 0.25  # a split that scores less is no split
