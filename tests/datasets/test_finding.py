@@ -1,4 +1,5 @@
 import os
+import shlex
 import sys
 
 import pytest
@@ -112,3 +113,68 @@ def test_outputs_stay_off_inputs_and_datasets(tmp_path):
     ):
         assert "Write elsewhere" in refusal(refuse_overwriting, [tmp_path / f"{name}.nii.gz"], inputs)
     refuse_overwriting([tmp_path / f"{name}.nii.gz" for name in ("in/b", "raw/out/a", "labels/old")], inputs)
+
+
+def names(cases, folder):
+    return {
+        case: path.relative_to(folder).as_posix() for case in cases for path in files_in(cases.only([case]))
+    }
+
+
+def test_several_sources_make_one_list(tmp_path):
+    touch(tmp_path, "a.nii", "more/b.nii", "p1/ct.nii", "p2/ct.nii")
+    sources = [tmp_path / name for name in ("a.nii", "more", "more/../a.nii", "p?/ct.nii")]
+    assert list(find_scans(sources)) == list(find_masks(sources)) == ["a", "b", "p1_ct", "p2_ct"]
+    assert "empty" in refusal(find_scans, [])
+    assert "No scan fits the pattern" in refusal(find_scans, tmp_path / "{case}.mha")
+
+
+def test_patterns_name_the_cases(tmp_path):
+    touch(tmp_path, "s[1]/v1/s[1]_tof.nii", "s[1]/v2/s[1]_tof.nii", "s[1]/v1/other_tof.nii", "s[1]/v1/t1.nii")
+    assert list(find_scans(tmp_path / "{subject}/{visit}/{subject}_tof.nii")) == ["s[1]_v1", "s[1]_v2"]
+    assert list(find_scans(tmp_path / "**/{case}_tof.nii").faults) == ["s[1]"]
+    channels = [tmp_path / "{case}/v1/t1.nii", tmp_path / "{case}/v2/*.nii"]
+    expected = (tmp_path / "s[1]/v1/t1.nii", tmp_path / "s[1]/v2/s[1]_tof.nii")
+    assert find_scans(channels, channels=2) == {"s[1]": expected}
+
+
+@pytest.mark.parametrize("cases", [["1", "2", "10"], ["PA000005", "PA000016"], ["ann", "bob"], ["MNI_0656"]])
+@pytest.mark.parametrize(
+    ("scan", "label"),
+    [
+        ("#.img.nii.gz", "#.label.nii.gz"),
+        ("1-200/#.img.nii.gz", "1-200/#.label.nii.gz"),
+        ("#/image/#.nii.gz", "#/label/#.nii.gz"),
+        ("#/ct.nii", "#/segmentation.nii"),
+        ("img_#.mha", "gt_#.mha"),
+        ("#/anat/#_angio.nii", "derivatives/drawn/#/anat/#_dseg.nii"),
+    ],
+)
+def test_scans_and_labels_as_they_were_downloaded(tmp_path, caplog, cases, scan, label):
+    touch(tmp_path, *(name.replace("#", case) for case in cases for name in (scan, label)))
+    assert names(find_scans(tmp_path), tmp_path) == {case: scan.replace("#", case) for case in cases}
+    assert names(find_masks(tmp_path), tmp_path) == {case: label.replace("#", case) for case in cases}
+    assert "Not read" in caplog.text
+
+
+def test_of_several_series_only_an_angiogram_is_taken_unasked(tmp_path):
+    touch(tmp_path, *(f"sub-{n}/anat/sub-{n}_{kind}.nii" for n in (1, 2) for kind in ("T1w", "T2w", "FLAIR")))
+    pattern = shlex.split(refusal(find_scans, tmp_path).split("such as ")[1].removesuffix("."))[0]
+    assert list(find_scans(pattern)) == ["sub-1", "sub-2"]
+    touch(tmp_path, "sub-2/anat/sub-2_angio.nii", "out/.made_from/a.json", "out/sub-2_angio.nii")
+    assert names(find_scans(tmp_path), tmp_path) == {"sub-2": "sub-2/anat/sub-2_angio.nii"}
+
+
+def test_a_word_in_a_name_alone_makes_no_label(tmp_path):
+    cases = ["p1", "p2", "p3_mask", "seg_7"]
+    assert list(find_scans(touch(tmp_path, *(f"{case}.nii" for case in cases)))) == cases
+    assert list(find_masks(touch(tmp_path, "p1_gt.nii"))) == sorted([*cases, "p1_gt"])
+
+
+def test_whatever_looks_like_a_scan_and_is_not_read_is_named(tmp_path, caplog):
+    find_scans(touch(tmp_path, "a.nii", "b.mhd", "b.raw", "c.hdr", "c.img", "notes.txt", "overview.png"))
+    assert not caplog.text
+    touch(tmp_path, "d.czi", "e.ome.zarr/0/0", "f.raw", "older/g.nii", *(f"h/{n}.png" for n in range(12)))
+    assert list(find_scans(tmp_path)) == ["a", "b", "c"]
+    for name in ("d.czi", "e.ome.zarr", "f.raw", "not read: older", str(tmp_path / "h")):
+        assert name in caplog.text

@@ -1,13 +1,18 @@
+import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
 from io_builders import AFFINE, GRID, LAYOUTS, MASK, VOXELS, assert_is_scan, refusal, reoriented, save
 from scipy.ndimage import gaussian_filter
 
+from vesselseg.geometry.grid import Grid
 from vesselseg.io.classes import Labels
+from vesselseg.io.formats.slicer import write_segmentation
 from vesselseg.io.json_files import validate
 from vesselseg.io.labels import as_labels, count_classes, read_labels, read_mask
+from vesselseg.io.scans import read_grid
 
 VESSEL = Labels(names={"background": 0, "vessel": 1})
 GAPPED = Labels(names={"vein": 300, "Ignore": 301, "artery": 2})
@@ -141,3 +146,27 @@ def test_real_label_maps_pass_and_real_scans_do_not(shared):
         assert read_labels(path).voxels.max() == 40
     for name in ("formats/slicerio/CTChest4.nrrd", "data/small_scans/willis_mra.mha"):
         assert "swapped" in refusal(read_labels, shared / name)
+
+
+def test_a_label_that_itk_saved_for_a_scan_with_no_position(tmp_path):
+    image = nib.Nifti1Image(MASK, None)
+    image.header.set_zooms((0.5, 0.75, 2))
+    image.to_filename(tmp_path / "scan.nii")
+    grid, by_itk = read_grid(tmp_path / "scan.nii"), sitk.ReadImage(str(tmp_path / "scan.nii"))
+    for name, label in {"whole.nii": by_itk, "cropped.nrrd": by_itk[1:]}.items():
+        sitk.WriteImage(label, str(tmp_path / name))
+        np.testing.assert_array_equal(read_labels(tmp_path / name, onto=grid).voxels, MASK)
+    np.testing.assert_array_equal(read_mask(tmp_path / "scan.nii", read_grid(tmp_path / "whole.nii")), MASK)
+
+
+def test_slicers_empty_segmentation_fits_any_scan(tmp_path):
+    path, vessel = tmp_path / "a.seg.nrrd", Labels({"vessel": 1})
+    write_segmentation(path, np.ones((1, 1, 1), np.uint8), Grid((1, 1, 1), np.eye(4)), vessel)
+    np.testing.assert_array_equal(read_labels(path, labels=vessel, onto=GRID).voxels, 0 * MASK)
+
+
+def test_a_background_that_is_not_zero(tmp_path):
+    path = save(tmp_path / "a.nii", 2 - MASK)
+    assert "No voxel is 0, and 89% hold the value 2" in refusal(read_labels, path)
+    np.testing.assert_array_equal(read_labels(path, labels=Labels({"vessel": 1})).voxels, MASK)
+    assert "not declared: 1" in refusal(read_labels, path, labels=Labels({"vessel": 2}))

@@ -40,6 +40,7 @@ def annotate_start(
     masks: PathLike | None = None,
     brain_mask: str | None = None,
     dark: bool = False,
+    channel: int | str | None = None,
 ) -> Outcome[Path]:
     """Copy scans into a project, cluster them, and hand out the first drafts.
 
@@ -50,7 +51,7 @@ def annotate_start(
     project : path
         A new or empty folder, or an existing project.
     scans : path or sequence of paths
-        Scans with one channel, or folders of them.
+        Scans, folders of them, or patterns such as "{case}/ct.nii.gz".
     count : int
         How many typical cases to hand out.
     cases : sequence of str
@@ -71,6 +72,8 @@ def annotate_start(
         Label only in and on the brain.
     dark : bool
         Whether the vessels are darker than their surroundings.
+    channel : int or str, optional
+        Of scans that hold several channels, the one to take: its number, from 1, or its name.
 
     Returns
     -------
@@ -94,13 +97,14 @@ def annotate_start(
             given,
             classes=[classes] if isinstance(classes, str) else classes,
             modality=modality,
+            channel=channel,
             own_masks=masks is not None,
             brain_mask=brain_mask,
         )
         opened = Project(folder, earlier or State(setup=setup))
         opened.save()
         known = len(opened.state.cases)
-        failed = faulty | take_in(opened, sources, own_masks)
+        failed = faulty | take_in(opened, sources, own_masks, channel)
         if not opened.state.cases:
             return Outcome(failed=failed)
         if len(opened.state.cases) > known or clusters not in (None, opened.state.clusters):

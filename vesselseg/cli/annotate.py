@@ -4,7 +4,16 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vesselseg.cli.common import add_device, add_modality, add_training, finish, positive_int, print_failures
+from vesselseg.cli.common import (
+    add_channel,
+    add_device,
+    add_input,
+    add_modality,
+    add_training,
+    finish,
+    positive_int,
+    print_failures,
+)
 from vesselseg.cli.masks import add_mask_flags
 from vesselseg.errors import InputError
 
@@ -51,16 +60,8 @@ def _batch_flags(parser: ArgumentParser) -> None:
 
 def _start_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "-i",
-        "--input",
-        dest="scans",
-        type=Path,
-        nargs="+",
-        required=True,
-        metavar="SCANS",
-        help="scans, or folders of them",
-    )
+    add_input(parser, dest="scans")
+    add_channel(parser)
     _batch_flags(parser)
     add("--clusters", type=positive_int, metavar="N", help="how many to form (default: from the scans)")
     add("--labels", type=Path, help="a label map that exists, or a folder of them, named after their scans")

@@ -2,9 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 from vesselseg.datasets.patterns import LABEL_WORD, group_by_pattern
@@ -31,18 +30,16 @@ _FEWEST_SLICES = 10  # pictures that look like the slices of a scan
 
 
 def scans_at_top(folder: Path) -> list[Entry]:
-    """The folder itself if it is one scan, its scan files, and each of its folders that holds one scan."""
-    files, own = volumes_in(folder), find_format(folder)
-    if own:
-        others = [(stem, path) for stem, path in files if find_format(path) is not own]
-        return [*others, (composed(folder.resolve().name), folder)]
-    return [*files, *((composed(sub.name), sub) for sub in _folders_in(folder) if is_scan_folder(sub))]
+    """The folder's scan files, and itself or else each of its folders that is a scan."""
+    if find_format(folder):
+        return [*_files_in(folder), (composed(folder.resolve().name), folder)]
+    inner = [(composed(sub.name), sub) for sub in _folders_in(folder) if is_scan_folder(sub)]
+    return [*volumes_in(folder), *inner]
 
 
 def is_scan_folder(folder: Path) -> bool:
-    """Whether it is a scan itself, or holds nothing but DICOM somewhere below."""
-    found = list(islice(scans_under(folder), 2))
-    return found[-1:] == [folder] or (bool(found) and all(find_format(path) is dicom for path in found))
+    """Whether it holds the slices of a scan itself, or has DICOM somewhere below."""
+    return any(path == folder or (path.is_dir() and dicom.claims(path)) for path in scans_under(folder))
 
 
 def scans_under(folder: Path) -> Iterator[Path]:
@@ -52,16 +49,14 @@ def scans_under(folder: Path) -> Iterator[Path]:
         if not waiting:
             return
         current, depth = waiting.pop()
-        try:
-            own = find_format(current)
-            if own:
-                yield current
-            else:
-                yield from (path for _, path in volumes_in(current))
-            if depth and not own:
-                waiting += [(sub, depth - 1) for sub in reversed(_folders_in(current))]
-        except PermissionError:
+        if not os.access(current, os.R_OK):
             logger.warning("%s cannot be read, and is skipped.", printable(current))
+            continue
+        if is_scan := find_format(current):
+            yield current
+        yield from (path for _, path in _files_in(current))
+        if depth and not is_scan:
+            waiting += [(sub, depth - 1) for sub in reversed(_folders_in(current))]
 
 
 @dataclass(frozen=True)
@@ -118,14 +113,20 @@ def warn_of_unread(paths: Iterable[Path], read: Iterable[Path]) -> None:
         logger.warning(message, printable(listed(names, 100)), FORMAT_NAMES)
 
 
-def warn_of_deeper(folder: Path, read: Iterable[Path]) -> None:
-    """Name the folders within `folder` whose scans are not among `read`."""
-    taken = set(read)
-    if folder not in taken and not _is_ours(folder):
-        deeper = [sub.name for sub in _folders_in(folder) if sub not in taken and any(scans_under(sub))]
+def warn_of_deeper(folder: Path, read: Container[Path], given: Container[Path]) -> None:
+    """Name the folders within `folder` that hold scans, unless they are `read` or were `given` too."""
+    if folder not in read and not _is_ours(folder):
+        others = (sub for sub in _folders_in(folder) if sub not in read and sub not in given)
+        deeper = [sub.name for sub in others if any(scans_under(sub))]
         if deeper:
             message = "%s: The scans in its folders are not read: %s. To read them, give those folders too."
             logger.warning(message, printable(folder), printable(listed(deeper, 100)))
+
+
+def _files_in(folder: Path) -> list[Entry]:
+    """The scan files that are no slices of the folder's own scan."""
+    own = find_format(folder)
+    return [(stem, path) for stem, path in volumes_in(folder) if not own or find_format(path) is not own]
 
 
 def _count_pictures(folder: Path) -> int:

@@ -148,12 +148,13 @@ def _entries(sources: list[Path], *, labels: bool, channels: int) -> tuple[list[
     """All that the sources give, each path once, and the names that come from placeholders."""
     by_pattern: dict[Path, str] = {}
     by_name: dict[Path, str] = {}
+    given = set(sources)
     for source in sources:
         if names_cases(source):
             by_pattern |= {path: _with_channel(case, path, channels) for case, path in _matching(source)}
             continue
         for one in [path for _, path in _matching(source)] if is_pattern(source) else [source]:
-            found = _in_folder(one, labels, channels, sources) if one.is_dir() else _of_file(one, channels)
+            found = _in_folder(one, labels, channels, given) if one.is_dir() else _of_file(one, channels)
             by_name |= {path: stem for stem, path in found}
     once = {os.path.abspath(path): (stem, path) for path, stem in by_name.items()}  # noqa: PTH100
     entries = _told_apart([entry for entry in once.values() if entry[1] not in by_pattern], channels)
@@ -195,18 +196,25 @@ def _of_file(path: Path, channels: int) -> list[Entry]:
     return [(stem, path), *(one for one in siblings if CHANNEL_SUFFIX.fullmatch(one[0]))]
 
 
-def _in_folder(folder: Path, labels: bool, channels: int, given: list[Path]) -> list[Entry]:
+def _in_folder(folder: Path, labels: bool, channels: int, given: Container[Path]) -> list[Entry]:
     entries = entries_in(folder)
     if not entries:
         return _found_deeper(folder, labels, channels)
     if not labels:
-        warn_of_deeper(folder, [*(path for _, path in entries), *(path for path in given if path != folder)])
+        warn_of_deeper(folder, {path for _, path in entries}, given)
+    elif any(path.is_file() for _, path in entries):  # DICOM far below label maps is an export of them
+        entries = [(stem, path) for stem, path in entries if path.is_file() or find_format(path)]
     if channels > 1 or entries[-1][1] == folder:
         return entries
-    paths = [one for _, path in entries for one in (scans_under(path) if path.is_dir() else [path])]
-    if not any(LABEL_WORD.search(path.relative_to(folder).as_posix()) for path in paths):
-        return entries
-    return _of_one_role(folder, Contents.of(folder, paths), entries, labels)
+    inner = [one for _, path in entries if path.is_dir() for one in scans_under(path)]
+    paths = [*(path for _, path in entries if not path.is_dir()), *inner]
+    if any(LABEL_WORD.search("/".join(path.parts[len(folder.parts) :])) for path in paths):
+        found = _of_one_role(folder, Contents.of(folder, paths), entries, labels)
+        if found != entries:
+            return found
+    if unread := [str(path) for path in inner if not (path.is_dir() and find_format(path))]:
+        logger.warning("Not read, as their folders hold DICOM: %s.", printable(listed(unread, 100)))
+    return entries
 
 
 def _of_one_role(folder: Path, contents: Contents, entries: list[Entry], labels: bool) -> list[Entry]:

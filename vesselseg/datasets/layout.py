@@ -20,7 +20,7 @@ from vesselseg.datasets.finding import (
     group_scans,
     pattern_entries,
 )
-from vesselseg.datasets.patterns import ANGIOGRAM_WORD, is_pattern, with_case
+from vesselseg.datasets.patterns import ANGIOGRAM_WORD, VESSEL_WORD, is_pattern, with_case
 from vesselseg.errors import InputError
 from vesselseg.io.cases import Cases, composed
 from vesselseg.io.files import PathLike, naming, printable, write_json
@@ -150,8 +150,9 @@ def _how_to_pair(folder: Path, contents: Contents, pairs: list[tuple[str, str]])
     groups = contents.scans | contents.labels
     if not groups:
         return f"{folder} is not a dataset: it needs imagesTr/ and labelsTr/, or images/ and labels/."
-    example, found = ("{case}_scan.nii.gz", "{case}_label.nii.gz"), contents.described()
-    pairs = pairs or [pair for pair in Contents(groups, groups).pairs() if pair[0] != pair[1]]
+    example, found = (next(iter(groups)), "PATTERN"), contents.described()
+    alike = Contents(groups, groups).pairs()
+    pairs = pairs or [(one, other) for one, other in alike if one != other and VESSEL_WORD.search(other)]
     if pairs:
         example = max(pairs, key=lambda pair: len(groups[pair[0]].keys() & groups[pair[1]].keys()))
     elif contents.labels and sum(map(len, contents.scans.values())) == 1:

@@ -22,6 +22,7 @@ def _words(choices: str) -> re.Pattern[str]:
 # How the names of files and folders say what they hold.
 LABEL_WORD = _words("label|labell?ed|lbl|mask|d?seg|segmentation|gt|truth|annotation")
 ANGIOGRAM_WORD = _words("angio|tof|mra|cta")
+VESSEL_WORD = _words("vessel|artery|arteries|vein|aorta|lumen")
 SCAN_WORD = _words("image|img|scan|volume|raw|dicom|ct|mri?|angio|tof|mra|cta")
 _ROLE = re.compile(f"{LABEL_WORD.pattern}|{SCAN_WORD.pattern}", re.IGNORECASE)
 
@@ -42,7 +43,8 @@ def with_case(pattern: str) -> str:
 
 def matches(pattern: Path, root: Path = Path()) -> list[tuple[str, Path]]:
     """Each path under `root` that fits, with its case: what the placeholders stand for, joined by `_`."""
-    expression, wildcards, names = "", "", []
+    expression = wildcards = ""
+    names: list[str] = []
     for index, part in enumerate(_WILDCARD.split(pattern.as_posix())):
         if index % 2 == 0:
             expression, wildcards = expression + re.escape(part), wildcards + glob.escape(part)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vesselseg.batch import run_cases
-from vesselseg.errors import InputError
+from vesselseg.errors import InputError, listed
 from vesselseg.io.classes import Labels
-from vesselseg.io.files import naming
+from vesselseg.io.files import naming, printable
 from vesselseg.io.formats.slicer import plain_name, read_segments
 from vesselseg.io.labels import check_background, count_classes, read_labels
 from vesselseg.io.modality import guess_modality
@@ -30,8 +30,10 @@ def guess_channel_name(scans: Sequence[Path], channel: int | str | None = None) 
         return "intensity"
     if len(guesses) > 1 or not (name := guesses.pop()):
         raise InputError(
-            "There is no dataset.json, and the voxels do not show whether the scans are CT. Say what they "
-            "are with --modality: CT for Hounsfield units, or any other word, such as MRA."
+            printable(
+                f"The voxels of {listed(outcome.done)} do not show whether the scans are CT. Say what they "
+                "are with --modality: CT for Hounsfield units, or any other word, such as MRA."
+            )
         )
     logger.info(
         "The scans look like %s. --modality overrules this.", name if name == "CT" else "MR or microscopy"
@@ -63,7 +65,10 @@ def find_classes(files: dict[str, tuple[Path, Path]], background: int = 0) -> La
     segments.pop("background", None)
     if values and len(segments) > 1:
         raise InputError(
-            "Some labels have named segments and some only numbers. Pair them in a dataset.json."
+            printable(
+                f"Some labels have named segments, but {listed(map(str, tallies), 3)} only numbers. "
+                "Pair names and numbers in a dataset.json."
+            )
         )
     if segments.keys() - {"ignore"} and not values:
         return Labels(names={segments[name]: value for value, name in enumerate(sorted(segments), 1)})

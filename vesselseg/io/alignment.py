@@ -1,6 +1,7 @@
 """Putting a volume on another's grid without interpolation, or refusing to."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,20 +28,29 @@ def align(voxels: np.ndarray, grid: Grid, onto: Grid, *, may_be_cropped: bool = 
         raise
 
 
+def _is_placed(grid: Grid) -> bool:
+    return grid.stored is None or grid.stored.is_placed
+
+
 def _readings(grid: Grid) -> list[Grid]:
     """Where other programs put a scan that holds no position, and so where they save its labels."""
-    if grid.stored is None or grid.stored.is_placed:
+    if _is_placed(grid):
         return []
     spacing = np.array(grid.spacing)
     by_itk = [np.diag([*spacing * signs, 1]) for signs in ((-1, -1, 1), (-1, 1, 1))]  # NIfTI, and Analyze
     by_nibabel = by_itk[1].copy()
     by_nibabel[:3, 3] = -by_nibabel[:3, :3] @ np.subtract(grid.shape, 1) / 2
-    return [Grid(grid.shape, affine) for affine in (*by_itk, by_nibabel)]
+    return [replace(grid, affine=affine) for affine in (*by_itk, by_nibabel)]
 
 
 def _aligned(voxels: np.ndarray, grid: Grid, onto: Grid, may_be_cropped: bool) -> np.ndarray:
     to_onto = np.linalg.solve(onto.affine, grid.affine)
     layout = nearest_layout(to_onto, np.eye(4))
+    if not _is_placed(grid) and _is_placed(onto) and (np.diag(to_onto)[:3] < 0).any():
+        raise InputError(
+            "It holds no position, so it may be mirrored against its image. Save it as NIfTI, with the "
+            "image's header."
+        )
     turned, to_onto = layout.apply(voxels), layout.apply_to_affine(to_onto, grid.shape)
     is_box = may_be_cropped and turned.shape != tuple(onto.shape)
     exact = np.eye(4)

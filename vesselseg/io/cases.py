@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -60,6 +61,17 @@ def files_in(cases: Mapping[str, Path] | Mapping[str, Sequence[Path]]) -> list[P
     sound, faults = (cases.sound, cases.faults) if isinstance(cases, Cases) else (cases, {})
     groups = [*sound.values(), *(fault.files for fault in faults.values())]
     return [path for files in groups for path in ([files] if isinstance(files, Path) else files)]
+
+
+@contextmanager
+def naming_unless_named(scan: Path) -> Iterator[None]:
+    """Put the scan's path before an `InputError` from the work on it, unless that has it already."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(
+            str(error) if printable(scan) in str(error) else printable(f"{scan}: {error}")
+        ) from None
 
 
 def volumes_in(folder: Path) -> list[tuple[str, Path]]:

@@ -27,7 +27,12 @@ _GREY = (
 
 
 def read_labels(
-    path: PathLike, *, labels: Labels | None = None, onto: Grid | None = None, needs_zero: bool = True
+    path: PathLike,
+    *,
+    labels: Labels | None = None,
+    onto: Grid | None = None,
+    like: Grid | None = None,
+    needs_zero: bool = True,
 ) -> Scan:
     """Read a label map, with the file's own class numbers.
 
@@ -42,6 +47,8 @@ def read_labels(
         background.
     onto : Grid, optional
         Its scan's grid, on which it is put without interpolation.
+    like : Grid, optional
+        In place of `onto`: the grid for a file that holds no position, as in `read_scan`.
     needs_zero : bool
         Without `labels`, refuse a file whose background seems to have another number than 0.
 
@@ -54,7 +61,7 @@ def read_labels(
     with naming(path):
         if segments := read_segments(Path(path)):
             return _on_grid(Scan(*read_segmentation(Path(path), segments, labels)), onto)
-    scan = read_scan(path, like=onto)
+    scan = read_scan(path, like=onto or like)
     with naming(path):
         scan = _checked(scan, labels, onto)
         if needs_zero and labels is None and scan.voxels.min():

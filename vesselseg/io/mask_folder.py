@@ -10,7 +10,7 @@ from typing import Any
 from vesselseg import __version__, cluster
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.errors import InputError
-from vesselseg.io.cases import files_in, refuse_overwriting
+from vesselseg.io.cases import files_in, naming_unless_named, refuse_overwriting
 from vesselseg.io.files import atomic_path, printable, set_aside
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.labels import read_labels
@@ -96,7 +96,8 @@ class MaskFolder:
             if same_scan and old.key == key and not overwrite and (summary := self._intact(case, old)):
                 _announce(case, summary, old.warnings, "up to date")
             else:
-                made = make(case)
+                with naming_unless_named(cases[case][0]):
+                    made = make(case)
                 new = self._replace(case, made, key, source, same_scan)
                 _announce(case, new, made.warnings, "written")
             return self.mask(case)

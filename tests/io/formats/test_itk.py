@@ -1,11 +1,13 @@
 import gzip
 import re
+import tempfile
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from io_builders import SECRET, VOXELS, assert_is_scan, refusal, save
+from io_builders import AFFINE, SECRET, VOXELS, assert_is_scan, refusal, save
 
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.scans import read_grid, read_scan
@@ -103,6 +105,8 @@ def test_spacings_with_units(tmp_path):
         ({"sizes": "1500 1500 1500", "encoding": "gzip", "data": gzip.compress(RAW)}, "is cut off"),
         ({"encoding": "gzip", "data": gzip.compress(RAW[:-2])}, "is cut off"),
         ({"geometry": f"space: {SECRET}"}, "damaged"),
+        ({"geometry": "kinds: space space time\nspacings: 1 1 0.1"}, "2D film"),
+        ({"geometry": "kinds: Time domain domain"}, "5 planes are time points"),
         ({"geometry": "spacings: 1 1", "sizes": "30 7"}, "2D"),
         ({"geometry": "spacings: 1 1 1 1", "sizes": "5 3 7 2"}, "4D"),
         ({"geometry": "kinds: RGB-color domain domain domain", "sizes": "3 5 2 7"}, "RGB"),
@@ -123,3 +127,39 @@ def test_header_fields_that_itk_does_not_check(tmp_path, field):
     path = save(tmp_path / "zipped.mha")
     path.write_bytes(re.sub(field.split()[0] + rb" = \d+", field, path.read_bytes()))
     assert "damaged" in refusal(read_scan, path)
+
+
+@pytest.mark.parametrize(("unit", "mm"), [("um", 1e-3), ("cm", 10), ("?", 1)])
+def test_other_spellings_of_the_unit(tmp_path, unit, mm):
+    scale = np.diag([mm, mm, mm, 1])
+    path = nrrd(tmp_path / "a.nrrd", DIRECTIONS + "\nspaceunits:" + f' "{unit}"' * 3)
+    assert_is_scan(read_scan(path), affine=scale @ SHEARED)
+    path = save(tmp_path / "a.mha")
+    path.write_bytes(path.read_bytes().replace(b"DimSize", f"DistanceUnits = {unit}\nDimSize".encode()))
+    assert_is_scan(read_scan(path), affine=scale @ AFFINE)
+
+
+def test_a_missing_voxel_size_is_named(tmp_path, caplog):
+    read_scan(nrrd(tmp_path / "a.nrrd"))
+    assert not caplog.text
+    read_scan(nrrd(tmp_path / "a.nrrd", "kinds: domain domain domain"))
+    assert "1 mm is assumed" in caplog.text
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+@pytest.mark.parametrize("ending", [".nrrd", ".nhdr", ".mha", ".mhd"])
+def test_simpleitk_sees_only_ascii_names_as_windows_needs(tmp_path, monkeypatch, ending, has_links):
+    def set_name(reader, name, original=sitk.ImageFileReader.SetFileName):
+        assert name.isascii()
+        assert ending in (".nrrd", ".mha") or Path(name).read_bytes().isascii()
+        original(reader, name)
+
+    def no_link(*_):
+        raise PermissionError
+
+    path = save(tmp_path / "Müller" / f"血管{ending}")
+    monkeypatch.setattr(sitk.ImageFileReader, "SetFileName", set_name)
+    monkeypatch.setattr(tempfile, "tempdir", str(path.parent))
+    if not has_links:
+        monkeypatch.setattr(Path, "symlink_to", no_link)
+    assert_is_scan(read_scan(path))

@@ -204,3 +204,18 @@ def test_reading_and_writing_make_no_copy_of_the_volume(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.4 * scan.voxels.nbytes
+
+
+def test_an_sform_that_disagrees_with_pixdim_is_named(tmp_path, caplog):
+    read_scan(path := save(tmp_path / "a.nii"))
+    assert not caplog.text
+    assert_is_scan(read_scan(edit_header(path, qform_code=0, pixdim=[1, 3, 3, 4, 1, 1, 1, 1])))
+    assert "sform gives voxels of 0.5×0.75×2 mm, but pixdim gives 3×3×4 mm. The sform is used" in caplog.text
+
+
+@pytest.mark.parametrize("channel", [1, 2, 3])
+def test_one_volume_of_several(tmp_path, channel):
+    path = save(tmp_path / "a.nii.gz", np.stack([VOXELS, VOXELS + 1, VOXELS + 2], axis=3))
+    assert_is_scan(read_scan(path, channel=channel), VOXELS + channel - 1)
+    path.write_bytes(path.read_bytes()[:-9])
+    assert "cut off" in refusal(read_scan, path, channel=channel)

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,13 +31,11 @@ from vesselseg.io.alignment import align
 from vesselseg.io.cases import Cases, files_in, refuse_overwriting
 from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike, naming, printable, write_json
-from vesselseg.io.formats import tiff
-from vesselseg.io.formats.registry import format_of
 from vesselseg.io.json_files import read_json
 from vesselseg.io.labels import read_labels
 from vesselseg.io.model_paths import find_model_files
 from vesselseg.io.results import make_way_for_table
-from vesselseg.io.scans import Scan
+from vesselseg.io.scans import Scan, read_grid
 from vesselseg.io.tables import write_csv
 
 logger = logging.getLogger(__name__)
@@ -164,8 +163,11 @@ def _output_files(output: Path) -> list[Path]:
 
 def _on_one_grid(reference: Path, prediction: Path, labels: Labels | None) -> tuple[Scan, Scan]:
     """Both maps on the reference's grid, or on the prediction's if the reference is cropped to a box."""
-    truth = read_labels(reference, labels=labels)
-    guess = read_labels(prediction, labels=labels, onto=truth.grid if format_of(prediction) is tiff else None)
+    like = None
+    with suppress(InputError):  # either may be a TIFF with no voxel size
+        like = read_grid(prediction)
+    truth = read_labels(reference, labels=labels, like=like)
+    guess = read_labels(prediction, labels=labels, like=truth.grid)
     grid = guess.grid if guess.voxels.size > truth.voxels.size else truth.grid
     with naming(f"{prediction} against {reference}"):
         truth, guess = (

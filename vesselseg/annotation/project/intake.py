@@ -40,7 +40,9 @@ def cohort_of(project: Project) -> Cohort:
     )
 
 
-def take_in(project: Project, sources: Mapping[str, Path], own_masks: Regions) -> dict[str, str]:
+def take_in(
+    project: Project, sources: Mapping[str, Path], own_masks: Regions, channel: int | str | None = None
+) -> dict[str, str]:
     """Add the new scans to imagesUn/ and to the state. Gives why each scan that was left out was."""
     cases = project.state.cases
     for name in ("imagesTr", "labelsTr", "imagesUn"):
@@ -48,8 +50,8 @@ def take_in(project: Project, sources: Mapping[str, Path], own_masks: Regions) -
 
     def take(case: str) -> str:
         if case in cases:
-            return _confirm(project, case, sources[case])
-        return _add(project, case, sources[case], own_masks)
+            return _confirm(project, case, sources[case], channel)
+        return _add(project, case, sources[case], own_masks, channel)
 
     check_scans(project, warn=False)
     outcome = run_cases(take, sources, title="Reading")
@@ -78,29 +80,29 @@ def _was_read(project: Project, case: str, source: Path) -> bool:
     return is_there and read_profile(project, case).stamp == file_stamp([source])
 
 
-def _confirm(project: Project, case: str, source: Path) -> str:
+def _confirm(project: Project, case: str, source: Path, channel: int | str | None) -> str:
     """Check that `source` is the case's scan, and restore the project's copy from it if need be."""
     record, profile = project.state.cases[case], read_profile(project, case)
     if _was_read(project, case, source) and case not in project.faults:
         return record.ending
-    if not profile.describes(scan := read_scan(source)):
+    if not profile.describes(scan := read_scan(source, channel=channel)):
         raise InputError(f"The project's {case} is another scan of this name, and stays. Rename {source}.")
     if case in project.faults:
         set_aside([project.scan(case)], project.folder, "is not the scan that was taken in")
-        copy = _copy_or_convert(project.scan(case).parent, case, source, scan)
+        copy = _copy_or_convert(project.scan(case).parent, case, source, scan, channel)
         record.ending = split_ending(copy.name)[1]
         write_profile(project, case, profile, copy)
         logger.info("%s: Its scan is restored from %s.", case, source)
     return record.ending
 
 
-def _add(project: Project, case: str, source: Path, own_masks: Regions) -> str:
+def _add(project: Project, case: str, source: Path, own_masks: Regions, channel: int | str | None) -> str:
     """Gives the ending of the scan's file in the project. Its profile is written last."""
     earlier = [ending for ending in ENDINGS if _pooled(project, case, ending).exists()]
     lacks_mask = project.state.setup.own_masks and not project.own_mask(case).exists()
     if earlier and _was_read(project, case, source) and not lacks_mask:
         return earlier[0]
-    scan = read_scan(source)
+    scan = read_scan(source, channel=channel)
     if project.state.setup.own_masks:
         mask = own_masks.of(case, scan)
         if mask is None:
@@ -110,14 +112,14 @@ def _add(project: Project, case: str, source: Path, own_masks: Regions) -> str:
         write_nifti(project.own_mask(case), mask, scan.grid)
     for ending in earlier:
         _pooled(project, case, ending).unlink()
-    copy = _copy_or_convert(project.folder / "imagesUn", case, source, scan)
+    copy = _copy_or_convert(project.folder / "imagesUn", case, source, scan, channel)
     write_profile(project, case, Profile.of(scan, file_stamp([source])), copy)
     return split_ending(copy.name)[1]
 
 
-def _copy_or_convert(folder: Path, case: str, source: Path, scan: Scan) -> Path:
+def _copy_or_convert(folder: Path, case: str, source: Path, scan: Scan, channel: int | str | None) -> Path:
     """Never a link, which would change with its original and put another scan under a label."""
-    ending = split_ending(source.name)[1] if source.is_file() else ""
+    ending = split_ending(source.name)[1] if source.is_file() and channel is None else ""
     if ending in (".nii", ".nii.gz") or (
         ending in (".nrrd", ".mha") and not read_text_header(source).data_name
     ):

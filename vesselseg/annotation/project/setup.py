@@ -20,6 +20,7 @@ def settle_setup(
     modality: str | None,
     own_masks: bool,
     brain_mask: str | None,
+    channel: int | str | None = None,
 ) -> Setup:
     if len(set(classes)) < len(classes):
         raise InputError(f"--classes names a class twice: {' '.join(classes)}.")
@@ -27,7 +28,7 @@ def settle_setup(
     named = _with_ignore(validate(Labels, {"names": names}, "--classes")) if classes else None
     if stored is None:
         return Setup(
-            modality=modality or _modality_of(list(scans.values())),
+            modality=modality or _modality_of(list(scans.values()), channel),
             labels=named or _with_ignore(_classes_of(scans, labels)),
             own_masks=own_masks,
             brain_mask=brain_mask,
@@ -58,9 +59,9 @@ def _description_beside(file: Path) -> DatasetJson | None:
     return read_json(path, DatasetJson) if is_in_dataset else None
 
 
-def _modality_of(scans: Sequence[Path]) -> str:
+def _modality_of(scans: Sequence[Path], channel: int | str | None) -> str:
     described = _description_beside(scans[0])
-    return described.channel_names[0] if described else guess_channel_name(scans)
+    return described.channel_names[0] if described else guess_channel_name(scans, channel)
 
 
 def _classes_of(scans: Mapping[str, Path], labels: Mapping[str, Path]) -> Labels:

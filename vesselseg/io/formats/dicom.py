@@ -59,7 +59,7 @@ def read(path: Path, wanted: Wanted) -> tuple[np.ndarray, Grid]:
     wanted.index_among(1)
     series = _series(path)
     if series.left_out:
-        message = "%s: Series %s is read. %d other images, such as scouts and projections, are left out."
+        message = "%s: Series %s is read. Images left out as scouts, projections or screenshots: %d."
         logger.warning(message, printable(path), series.frames[0].file.series_number, series.left_out)
     planes = (
         (index, rescaled(plane, series.frames[index].slope, series.frames[index].intercept))

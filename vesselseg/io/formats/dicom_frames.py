@@ -62,7 +62,7 @@ def read_frames(path: Path) -> list[Frame]:
     """The frames of an image file. A report or any other file without an image has none."""
     with _naming_faults():
         tags = pydicom.dcmread(path, force=True, defer_size=1024)
-        kind = uid.UID(tags.get("SOPClassUID") or tags.file_meta.get("MediaStorageSOPClassUID") or "")
+        kind = uid.UID(tags.file_meta.get("MediaStorageSOPClassUID") or tags.get("SOPClassUID") or "")
         if not any(keyword in tags for keyword in _PIXEL_KEYWORDS):
             if "Image Storage" in kind.name or not (kind and len(tags)):
                 raise InputError(CUT_OFF if kind else DAMAGED)
@@ -177,13 +177,14 @@ def _decoded(tags: Dataset) -> Iterator[np.ndarray]:
         is_implicit, is_little = tags.original_encoding
         explicit = uid.ExplicitVRLittleEndian if is_little else uid.ExplicitVRBigEndian
         tags.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if is_implicit else explicit
-    if not tags.file_meta.TransferSyntaxUID.is_compressed:
+    syntax = tags.file_meta.TransferSyntaxUID
+    if syntax == uid.RLELossless or not syntax.is_compressed:
         return iter_pixels(tags, raw=True, allow_excess_frames=False)
     # pydicom needs plug-ins for JPEG, and SimpleITK brings GDCM's codecs. It gets the pixels alone, or it
     # would rescale and invert them.
     bare = Dataset()
     bare.file_meta = FileMetaDataset()
-    bare.file_meta.TransferSyntaxUID = tags.file_meta.TransferSyntaxUID
+    bare.file_meta.TransferSyntaxUID = syntax
     bare.SOPClassUID, bare.SOPInstanceUID = uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage, "2.25.1"
     bare.PhotometricInterpretation = "MONOCHROME2"
     for keyword in (*_PIXEL_FORMAT, "PixelData"):

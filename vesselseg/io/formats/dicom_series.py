@@ -38,7 +38,8 @@ def main_series(frames: list[Frame], source: Path) -> Series:
     positions = np.array([frame.position for frame in stack])
     order = np.argsort(positions @ normal, kind="stable")
     pixel = float(np.linalg.norm(axes, axis=1).min())
-    origin, step = _even_steps(positions[order], normal, pixel, stack[0].stated_step)
+    unit = "slice" if len({frame.file for frame in stack}) > 1 else "frame"
+    origin, step = _even_steps(positions[order], normal, pixel, stack[0].stated_step, unit)
     affine = np.vstack([np.column_stack([*axes, step, origin]), [0, 0, 0, 1]])
     grid = make_grid((*stack[0].file.shape, len(stack)), LPS_TO_RAS @ affine)
     return Series([stack[index] for index in order], grid, len(frames) - len(stack))
@@ -102,7 +103,7 @@ def _film(count: int) -> str:
 
 
 def _even_steps(
-    positions: np.ndarray, normal: np.ndarray, pixel: float, stated: float | None
+    positions: np.ndarray, normal: np.ndarray, pixel: float, stated: float | None, unit: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first slice's position and the step to the next, if sorted `positions` (n, 3) lie evenly."""
     steps, counts = np.diff(positions @ normal), np.arange(len(positions))
@@ -119,12 +120,12 @@ def _even_steps(
         if rounding and strays > 1e-6:
             return origin, fitted
         return positions[0], (positions[-1] - positions[0]) / counts[-1]
-    multiples = steps / usual
+    multiples = steps / steps[(usual / 1.75 < steps) & (steps < 1.75 * usual)].mean()
     are_whole = np.abs(multiples - multiples.round()).max() < 0.25 and multiples.min() > 0.5
     missing = int((multiples.round() - 1).sum()) if are_whole else 0
-    cause = {0: "The slices are unevenly spaced", 1: "1 slice is missing"}.get(missing)
+    cause = {0: "The slices are unevenly spaced", 1: f"1 {unit} is missing"}.get(missing)
     raise InputError(
-        f"{cause or f'{missing} slices are missing'}: steps go from {steps.min():.4g} to {steps.max():.4g} "
+        f"{cause or f'{missing} {unit}s are missing'}: steps go from {steps.min():.4g} to {steps.max():.4g} "
         f"mm, the widest after slice {steps.round(4).argmax() + 1} of {len(positions)}. Export the whole "
         "series again, or resample it with dcm2niix."
     )

@@ -1,5 +1,6 @@
 """NRRD and MetaImage files, and images in memory, through SimpleITK."""
 
+import logging
 import math
 import os
 import re
@@ -14,6 +15,7 @@ import numpy as np
 
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
+from vesselseg.io.files import printable
 from vesselseg.io.formats.headers import (
     DAMAGED,
     LPS_TO_RAS,
@@ -29,6 +31,8 @@ from vesselseg.io.formats.text_headers import TextHeader, check_data_size, infla
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
+
+logger = logging.getLogger(__name__)
 
 NAME = "NRRD, MetaImage"
 ENDINGS: tuple[str, ...] = (".seg.nrrd", ".seg.nhdr", ".nrrd", ".nhdr", ".mha", ".mhd")
@@ -72,6 +76,8 @@ def read(path: Path, wanted: Wanted) -> tuple[np.ndarray, Grid]:
 def read_layers(path: Path) -> tuple[np.ndarray, Grid]:
     """The voxels as (component, i, j, k), and their grid."""
     with _opened(path) as (header, reader, grid):
+        if not header.fields.keys() & {"spacedirections", "spacings", "ElementSpacing", "ElementSize"}:
+            logger.warning("%s: Its header gives no voxel size, so 1 mm is assumed.", printable(path))
         voxels = _inflated(header, reader) if header.is_deflated and not header.skips_data else None
         if voxels is None:
             voxels = voxels_of(reader.Execute())

@@ -82,7 +82,7 @@ def _ome_pixels(file: tifffile.TiffFile) -> dict[str, Any]:
 
 
 def _as_list(elements: Any) -> list[dict[str, Any]]:
-    return elements if isinstance(elements, list) else [elements]
+    return [element or {} for element in (elements if isinstance(elements, list) else [elements])]
 
 
 def _in_one_unit(sizes: list[float], spellings: list[str], *, is_step_assumed: bool = False) -> Calibration:
