@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial import KDTree
 from skimage.measure import marching_cubes
 from trimesh import Trimesh
-from vessel_shapes import AXES, Tube, blobs, draw, ring, turned
+from vessel_shapes import AXES, Tube, blobs, draw, ring, surface_errors, turned
 
 from vesselseg.analysis.mesh import surface_mesh
 from vesselseg.geometry.grid import Grid
@@ -40,3 +40,9 @@ def test_the_surface_is_scikit_images_with_small_moves(seed):
 def test_a_vessel_one_voxel_wide_does_not_collapse():
     mesh = Trimesh(*surface_mesh(np.ones((40, 1, 1), bool), Grid((40, 1, 1), np.eye(4))))
     assert mesh.volume > 10
+
+
+@pytest.mark.parametrize("tilt", [15, 45])
+def test_thick_slices_leave_no_terraces(tilt):
+    roughness, area = surface_errors(tilt)
+    assert roughness < 11 and area == pytest.approx(1, abs=0.03)

@@ -7,6 +7,9 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
+from vesselseg.analysis.measurements.tables import measure_mask
+from vesselseg.analysis.mesh import facet_normals, surface_mesh
+from vesselseg.analysis.sparse.arrays import dot, norm, unit
 from vesselseg.geometry.grid import Grid
 
 AXES = {
@@ -173,3 +176,34 @@ def narrowed(radius, percent, length, *, taper=0, eccentric=False, place=0):
 
 def horn(widest):
     return Pipe(lambda x: 1.5 + (widest - 1.5) * (x / 30 + 0.5) ** 4, 30)
+
+
+def aorta(radius, length):
+    """A trunk 25 mm wide, with a branch that ends `length` beyond its wall."""
+    branch = line((30, 0, 0), (30, 12.5 + length, 0))
+    return [Tube(STRAIGHT, 12.5, flat=True), Tube(branch, radius, flat=True)]
+
+
+CLINICAL_AXES = {"isotropic": 0.5 * np.eye(3), "anisotropic": np.diag([0.4, 0.4, 0.8])}
+
+
+def measured(shape, axes=AXES["isotropic"], seed=0, **options):
+    """The measurement of a `Pipe` on a grid turned by `seed`, or of a list of tubes as they lie."""
+    mask, grid = shape.draw(axes, seed) if isinstance(shape, Pipe) else draw(shape, axes)
+    return measure_mask(mask, grid.affine, **options)
+
+
+def surface_errors(tilt, radius=4, thickness=2.5):
+    """Of a tube at `tilt` degrees to thick slices: its normals' mean error in degrees, and its relative area."""
+    way = Rotation.from_euler("yz", [-tilt, 37], degrees=True).apply([1, 0, 0])
+    vertices, triangles = surface_mesh(
+        *draw([Tube(line(-20 * way, 20 * way), radius)], np.diag([0.5, 0.5, thickness]))
+    )
+    centres = vertices[triangles].mean(axis=1)
+    is_inner = np.abs(centres @ way) < 15
+    normals, outward = (
+        facet_normals(vertices, triangles)[is_inner],
+        (centres - np.outer(centres @ way, way))[is_inner],
+    )
+    errors = np.degrees(np.arccos(dot(unit(normals), unit(outward)).clip(-1, 1)))
+    return np.average(errors, weights=norm(normals)), norm(normals).sum() / 2 / (60 * np.pi * radius)

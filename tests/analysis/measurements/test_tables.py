@@ -5,17 +5,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
-from vessel_shapes import AXES, SHAPES, STRAIGHT, Tube, blobs, draw, fork, line, ring, shape_counts, turned
+from vessel_shapes import (
+    AXES,
+    SHAPES,
+    STRAIGHT,
+    Tube,
+    blobs,
+    draw,
+    fork,
+    line,
+    measured,
+    ring,
+    shape_counts,
+    turned,
+)
 
 from vesselseg.analysis.measurements.columns import XYZ
 from vesselseg.analysis.measurements.tables import measure_mask
-from vesselseg.errors import InputError
 from vesselseg.geometry.orientation import Layout
-
-
-def measured(tubes, axes=AXES["isotropic"], **options):
-    mask, grid = draw(tubes, axes)
-    return measure_mask(mask, grid.affine, **options)
 
 
 @pytest.mark.parametrize("axes", AXES)
@@ -51,16 +58,6 @@ def test_a_ring_with_branches_keeps_its_loop_and_a_crossing_is_one_point():
     assert shape_counts(measured(turned([Tube(ring(14), 2), *spokes], seed=1))) == [6, 3, 3, 1, 1]
     crossing = [Tube(line((-30, 0, 0), (30, 0, 0)), 2.5), Tube(line((-10, -30, 0), (10, 30, 0)), 2.5)]
     assert shape_counts(measured(turned(crossing, seed=1))) == [4, 1, 4, 0, 1]
-
-
-def test_a_twig_is_a_spur_on_a_thick_vessel_but_a_branch_on_a_thin_one():
-    def with_twig(radius, **options):
-        twig = Tube(line((30, 0, 0), (30, radius + 4, 0)), 1.3)
-        return measured([Tube(STRAIGHT, radius), twig], **options).summary["branch_points"]
-
-    assert (with_twig(1.5), with_twig(7), with_twig(7, spur_ratio=0.4)) == (1, 0, 1)
-    with pytest.raises(InputError, match="spur ratio"):
-        with_twig(2, spur_ratio=-1)
 
 
 def test_the_radius_follows_a_narrowing():

@@ -46,7 +46,7 @@ def _spurs(graph: Graph, voxel: float, spur_ratio: float, half_widths: HalfWidth
     parents = twigs.radii[twigs.firsts]
     scales = _twig_scales(twigs, reaches - parents, voxel, half_widths) if half_widths else parents
     short = reaches < parents + spur_ratio * scales + voxel
-    short &= ~_ends_trunk(graph, arms, short)
+    short &= ~_ends_trunk(graph, arms, short, reaches)
     arms, reaches = arms[short], reaches[short]
     nodes = graph.arm_nodes[arms]
     has_parent = np.bincount(nodes)[nodes] < degrees[arms]
@@ -65,14 +65,17 @@ def _twig_scales(twigs: Graph, lengths: np.ndarray, voxel: float, half_widths: H
     return np.maximum(np.minimum(parents, _STUB_LENGTH * own), _FLANGE_LENGTH * own * is_flange)
 
 
-def _ends_trunk(graph: Graph, twigs: np.ndarray, short: np.ndarray) -> np.ndarray:
+def _ends_trunk(graph: Graph, twigs: np.ndarray, short: np.ndarray, reaches: np.ndarray) -> np.ndarray:
     """Which of the arms `twigs` carry a wide vessel on, past a much thinner branch that is not `short`."""
     arms = graph.arms(np.arange(2 * len(graph)))
     parents, every = arms.radii[arms.firsts], np.arange(len(arms))
     is_wide = (arms.lengths >= _TRUNK * parents) & (arms.along(every, parents)[1] >= _TRUNK * parents)
     is_thin = np.minimum(*(arms.along(every, reach * parents)[1] for reach in (1.5, 3))) < parents / 3
     is_thin[twigs[short]] = False
-    return (is_wide & np.isin(graph.arm_nodes, graph.arm_nodes[is_thin]))[twigs]
+    is_wide &= ~is_thin & np.isin(graph.arm_nodes, graph.arm_nodes[is_thin])
+    furthest = np.full(len(arms), np.inf)
+    furthest[twigs[short]] = reaches[short]
+    return (is_wide & (ranks_by(graph.arm_nodes, np.where(is_wide, -furthest, 0)) < 2))[twigs]
 
 
 def _tight_loops(graph: Graph, voxel: float) -> np.ndarray:

@@ -21,10 +21,13 @@ _THINNEST = 0.8  # the radius, in standard deviations of the blur, under which a
 _BATCH = 2048
 
 
-def scan_walls(scan: Scan, centres: np.ndarray, planes: np.ndarray, mask_walls: np.ndarray) -> np.ndarray:
+def scan_walls(
+    scan: Scan, centres: np.ndarray, planes: np.ndarray, mask_walls: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The distance (N, RAYS) in mm to the wall in each fan, for bright or dark vessels on any grid.
 
-    Where the scan shows no wall, that of the mask stands in, moved as the others were.
+    Also gives each fan's contrast (N,), in median deviations of its surroundings. Where the scan shows no
+    wall that is 0, and the wall of the mask stands in, moved as the others were.
     """
     voxels = voxel_size_in(planes, scan.grid)
     shape, walls, centres = mask_walls, mask_walls, centres.copy()
@@ -54,7 +57,7 @@ def scan_walls(scan: Scan, centres: np.ndarray, planes: np.ndarray, mask_walls: 
         walls = np.maximum(walls - shifts @ FAN.T, walls / 4)
     blur = np.quantile(_blur(edges[is_seen]) / voxels[is_seen], _BLUR_QUANTILE) * voxels
     apparent = np.sqrt((walls**2).mean(axis=1))
-    return walls * (_unblurred(apparent, blur) / apparent)[:, None]
+    return walls * (_unblurred(apparent, blur) / apparent)[:, None], np.abs(contrasts) * is_seen
 
 
 def _half_maxima(

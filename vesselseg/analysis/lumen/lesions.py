@@ -47,15 +47,13 @@ def find_lesions(graph: Graph, sections: Sections, *, widenings: bool = False) -
             continue
         arc, profile = graph.arc[points], sign * sections.diameters[points]
         noise = noises[points]
-        for bottom, level in _valleys(profile, noise, at_junction[graph.segments[points[0]]]):
-            course = _healthy_course(arc, profile, bottom, level, noise[bottom])
-            if (
-                course is not None
-                and abs(course[bottom]) >= THINNEST_VOXELS * sections.voxels[points[bottom]]
-            ):
-                depth, reference = course[bottom] - profile[bottom], abs(course[bottom])
-                start, end = _extent(arc, course - _SHOULDER * depth - profile, bottom)
-                lesions.append(Lesion(points[bottom], 100 * depth / reference, reference, end - start))
+        for bottom, level, open_side in _valleys(profile, noise, at_junction[graph.segments[points[0]]]):
+            course = _healthy_course(arc, profile, bottom, level, open_side, noise[bottom])
+            if course is None or abs(course[bottom]) < THINNEST_VOXELS * sections.voxels[points[bottom]]:
+                continue
+            depth, reference = course[bottom] - profile[bottom], abs(course[bottom])
+            start, end = _extent(arc, course - _SHOULDER * depth - profile, bottom)
+            lesions.append(Lesion(points[bottom], 100 * depth / reference, reference, end - start))
     return lesions
 
 
@@ -75,26 +73,22 @@ def _roughness(graph: Graph, sections: Sections) -> float:
     return float(np.quantile(bends, 1 / 3) / (6**0.5 * 0.43))  # a third of a normal lies within 0.43 σ
 
 
-def _valleys(profile: np.ndarray, noise: np.ndarray, is_walled: np.ndarray) -> Iterator[tuple[int, float]]:
-    """The lowest place of each dip that would hold water deeper than `noise`, and the water's level.
+def _valleys(
+    profile: np.ndarray, noise: np.ndarray, at_junction: np.ndarray
+) -> Iterator[tuple[int, float, int | None]]:
+    """Each dip deeper than `noise`: its lowest place, the level of its rim, and its open side.
 
-    `is_walled` says for the start and the end whether they hold water too.
+    A dip has a rim on both sides. Or it is open to the start (0) or the end (1), if that is `at_junction`.
     """
     from_start, from_end = np.maximum.accumulate(profile), np.maximum.accumulate(profile[::-1])[::-1]
-    inner = np.minimum(from_start, from_end)
-    seen = set()
-    for levels in (
-        inner,
-        *(side for side, held in zip((from_end, from_start), is_walled, strict=True) if held),
-    ):
-        depths = levels - profile
+    rims = {None: np.minimum(from_start, from_end), 0: from_end, 1: from_start}
+    for side in (None, *np.flatnonzero(at_junction).tolist()):
+        depths = rims[side] - profile
         deep = np.flatnonzero(depths > noise)
-        for dip in np.split(deep, np.flatnonzero(np.diff(deep) > 1) + 1) if len(deep) else ():
+        dips = np.split(deep, np.flatnonzero(np.diff(deep) > 1) + 1) if len(deep) else []
+        for dip in dips if side is None else dips[:: 1 - 2 * side][:1]:
             bottom = int(dip[depths[dip].argmax()])
-            is_at_end = depths[bottom] > 2 * (inner - profile)[bottom]
-            if levels is inner or (is_at_end and bottom not in seen):
-                yield bottom, levels[bottom]
-                seen.add(bottom)
+            yield bottom, rims[side][bottom], side
 
 
 def _extent(arc: np.ndarray, excess: np.ndarray, inside: int) -> tuple[float, float]:
@@ -109,26 +103,23 @@ def _extent(arc: np.ndarray, excess: np.ndarray, inside: int) -> tuple[float, fl
 
 
 def _healthy_course(
-    arc: np.ndarray, profile: np.ndarray, bottom: int, level: float, noise: float
+    arc: np.ndarray, profile: np.ndarray, bottom: int, level: float, open_side: int | None, noise: float
 ) -> np.ndarray | None:
-    """The line through the medians of the stretches before and after a dip, if both lie clear above it."""
+    """The line through the medians of the stretches before and after a dip, if these lie clear above it."""
     start, end = _extent(arc, (level + profile[bottom]) / 2 - profile, bottom)
-    diameter = min(abs(level), np.abs(profile).max())
-    is_open = (start <= arc[0], end >= arc[-1])
-    if any(is_open) and end - start > _OSTIAL_DIAMETERS * diameter:
-        return None
-    margin = (end - start) * (1 if any(is_open) else 0.5)  # from half its depth to its shoulder
+    width, diameter, sides = end - start, abs(level), [start - arc, arc - end]
+    # A shoulder lies half the width at half depth further out. In a short segment there is less room.
+    gaps = [min(width, beyond.max()) / 2 for beyond in sides]
+    if open_side is not None:
+        has_shoulder, gaps = sides.pop(open_side).max() > width / 2, [width]
+        if has_shoulder or width > _OSTIAL_DIAMETERS * diameter or sides[0].max() < width + 2 * diameter:
+            return None
     anchors = []
-    for beyond, at_junction in zip((start - arc, arc - end), is_open, strict=True):
-        if at_junction:
-            continue
-        gap = margin if any(is_open) else min(margin, beyond.max() / 2)
-        healthy = (beyond >= gap) & (beyond <= gap + max(_REFERENCE_DIAMETERS * diameter, 2 * margin))
-        if not healthy.any() or (any(is_open) and beyond.max() < gap + max(margin, 2 * diameter)):
+    for beyond, gap in zip(sides, gaps, strict=True):
+        healthy = (beyond >= gap) & (beyond <= gap + max(_REFERENCE_DIAMETERS * diameter, width))
+        if healthy.sum() < 2:
             return None
         anchors.append((np.median(arc[healthy]), np.median(profile[healthy])))
-    if not anchors:
-        return None
     places, levels = np.transpose(anchors)
     course = np.interp(arc, places, levels).clip(max=levels.min() + _TAPER * abs(levels.min()))
     depth = course[bottom] - profile[bottom]

@@ -17,6 +17,7 @@ _LIMIT_RADII = 3  # how far a ray runs, besides two voxels: to the end of an ell
 _OFF_CENTRE = 0.25  # radii between a section's centroid and its fan, at which the fan is cast anew
 # Tuned on the stenoses and healthy tubes of benchmarks/measure.py.
 _SMOOTHING_VOXELS = 1.0
+_CLEAR_CONTRAST = 10  # under it, a section leans on its neighbours. Tuned on a noisy CT of the liver
 _STEP_VOXELS = 0.15  # smaller changes of the radius than this are smoothed, and larger ones kept
 
 
@@ -47,14 +48,21 @@ def cross_sections(graph: Graph, vessel: VoxelSet, grid: Grid, scan: Scan | None
     voxels, voxels_along = voxel_size_in(planes, grid), norm(tangents @ grid.affine[:3, :3])
     centres, walls = _centred_fans(graph, vessel, grid, planes, _LIMIT_RADII * graph.radii + 2 * voxels)
     measured = _is_plain_tube(graph, grid, centres, planes, walls, voxels, voxels_along)
+    steps = (graph.lengths / (graph.counts - 1)).clip(min=min(grid.spacing) / 20)[graph.segments]
+    reach, radii = voxels_along / steps, _radii(walls)
     if scan is not None and measured.any():
-        walls[measured] = scan_walls(scan, centres[measured], planes[measured], walls[measured])
-    radii = np.sqrt((walls**2).mean(axis=1))
+        contrasts = np.zeros(len(walls))
+        walls[measured], contrasts[measured] = scan_walls(
+            scan, centres[measured], planes[measured], walls[measured]
+        )
+        # Where the contrast is low, the difference between scan and mask is averaged over a longer stretch.
+        weights = (contrasts / _CLEAR_CONTRAST) ** 4 + np.where(measured, 1e-3, 1e-9)
+        radii = np.maximum(
+            radii + smooth_along(graph, _radii(walls) - radii, 2 * reach, weights, order=1), radii / 4
+        )
     # A segment with no section of its own keeps its fitted radius, moved as the others' were.
     shift = np.median((radii - graph.radii)[measured]) if measured.any() else 0
     radii = np.where(measured, radii, np.maximum(graph.radii + shift, graph.radii / 2))
-    steps = (graph.lengths / (graph.counts - 1)).clip(min=min(grid.spacing) / 20)[graph.segments]
-    reach = voxels_along / steps
     radii = _denoised(graph, fill_along(graph, radii, measured), reach, voxels)
     elongations = fill_along(graph, np.where(measured, _elongations(walls), 1), measured)
     return Sections(2 * radii, smooth_along(graph, elongations, 2 * reach, order=1), measured, voxels)
@@ -79,7 +87,7 @@ def _centred_fans(
     centres = graph.points.copy()
     walls = mask_walls(vessel, grid, centres, planes, limits)
     offsets = _centroids(walls)
-    off = norm(offsets) > _OFF_CENTRE * np.sqrt((walls**2).mean(axis=1))
+    off = norm(offsets) > _OFF_CENTRE * _radii(walls)
     centres[off] += np.einsum("ni,nij->nj", offsets[off], planes[off])
     walls[off] = mask_walls(vessel, grid, centres[off], planes[off], limits[off])
     return centres, walls
@@ -109,6 +117,11 @@ def _is_plain_tube(
     for spoilt in known_neighbours(graph, is_spoilt):  # interpolation carries a fault one voxel on
         is_clear &= ~is_spoilt[spoilt] | (np.abs(graph.arc - graph.arc[spoilt]) > voxels_along)
     return is_clear & ~is_spoilt
+
+
+def _radii(walls: np.ndarray) -> np.ndarray:
+    """(N,), of circles with the fans' areas."""
+    return np.sqrt((walls**2).mean(axis=1))
 
 
 def _centroids(walls: np.ndarray) -> np.ndarray:

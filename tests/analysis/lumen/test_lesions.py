@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from vessel_shapes import CLINICAL_AXES, Pipe, bump, measured, narrowed
+
+from vesselseg import measure_mask
+
+FINE = CLINICAL_AXES["isotropic"]
+
+
+@pytest.mark.parametrize("axes", CLINICAL_AXES)
+@pytest.mark.parametrize(
+    ("radius", "percent", "length", "options"),
+    [
+        (3, 70, 4, {}),
+        (2, 25, 8, {}),
+        (2, 50, 24, {}),
+        (3, 60, 8, {"eccentric": True}),
+        (2.5, 50, 8, {"taper": 0.015}),
+    ],
+)
+def test_a_stenosis_has_its_grade_place_and_length(radius, percent, length, options, axes):
+    pipe = narrowed(radius, percent, length, place=4, **options)
+    (segment,) = measured(pipe, CLINICAL_AXES[axes], seed=7).segments.itertuples()
+    assert segment.stenosis_percent == pytest.approx(percent, abs=5)
+    assert segment.stenosis_x_mm == pytest.approx(4, abs=0.15 * length)
+    assert abs(segment.stenosis_x_mm - segment.start_x_mm) == pytest.approx(
+        segment.stenosis_distance_mm, abs=1
+    )
+    assert segment.stenosis_length_mm == pytest.approx(0.75 * length, rel=0.2, abs=1)
+    assert segment.stenosis_reference_mm == pytest.approx(
+        2 * radius * (1 - 4 * options.get("taper", 0)), rel=0.05
+    )
+    assert segment.widening_percent == 0
+
+
+@settings(max_examples=12)
+@given(st.floats(1.2, 3), st.floats(0, 0.02), st.sampled_from(list(CLINICAL_AXES)), st.integers(0, 999))
+def test_a_healthy_taper_has_no_lesion(radius, taper, axes, seed):
+    summary = measured(Pipe(lambda x: radius * (1 - taper * x), 30), CLINICAL_AXES[axes], seed).summary
+    assert summary["stenosis_percent"] == summary["widening_percent"] == 0
+
+
+def test_the_vessel_between_two_aneurysms_is_no_stenosis():
+    pipe = Pipe(lambda x: 2 + 2 * bump(x, 8, -7) + bump(x, 8, 7), 60)
+    (segment,) = measured(pipe, FINE).segments.itertuples()
+    assert (segment.widening_percent, segment.widening_x_mm) == pytest.approx((100, -7), rel=0.1)
+    assert segment.stenosis_percent == 0
+
+
+def test_the_worse_of_two_stenoses_is_given():
+    pipe = Pipe(lambda x: 3 - 1.2 * bump(x, 6, -6) - 1.8 * bump(x, 6, 6), 50)
+    (segment,) = measured(pipe, FINE).segments.itertuples()
+    assert (segment.stenosis_percent, segment.stenosis_x_mm) == pytest.approx((60, 6), rel=0.08)
+
+
+@pytest.mark.parametrize("place", [6, 7, 8])
+def test_a_stenosis_at_the_origin_of_a_branch(place):
+    class Branched(Pipe):
+        def holds(self, places):
+            branch = Pipe(lambda x: 2.5 - 1.5 * bump(x + 15, 6, place), 30)
+            return Pipe(5, 40).holds(places) | branch.holds(places[..., [1, 0, 2]] - (15, 0, 0))
+
+    segments = measured(Branched(30), 0.6 * np.eye(3)).segments.sort_values("radius_mean_mm")
+    assert segments["stenosis_percent"].tolist() == pytest.approx([60, 0, 0], abs=5)
+
+
+def test_a_stenosis_across_a_class_border_keeps_its_reference():
+    mask, grid = narrowed(3, 60, 8).draw(FINE)
+    x = grid.to_patient(np.moveaxis(np.indices(grid.shape), 0, -1))[..., 0]
+    classes = measure_mask(mask * np.where(x < 1, 1, 2), grid.affine).classes
+    assert classes["stenosis_percent"].tolist() == pytest.approx([60, 0], abs=5)
+
+
+def test_a_vessel_under_three_voxels_wide_is_not_graded():
+    assert np.isnan(measured(Pipe(1)).summary["stenosis_percent"])
+
+
+@pytest.mark.parametrize("case", range(1, 5))
+def test_few_segments_of_a_real_tree_have_a_severe_stenosis(shared, case):
+    segments = measure_mask(shared / f"data/trees/topcow_ct_00{case}.nii.gz").segments
+    assert (segments["stenosis_percent"] >= 50).mean() < 0.05
