@@ -178,3 +178,8 @@ def test_whatever_looks_like_a_scan_and_is_not_read_is_named(tmp_path, caplog):
     assert list(find_scans(tmp_path)) == ["a", "b", "c"]
     for name in ("d.czi", "e.ome.zarr", "f.raw", "not read: older", str(tmp_path / "h")):
         assert name in caplog.text
+
+
+def test_a_case_keeps_what_its_scan_and_its_label_both_start_with(tmp_path):
+    touch(tmp_path, "ct_01.nii", "ct_01_seg.nii", "ct_02.nii", "ct_02_seg.nii")
+    assert list(find_scans(tmp_path)) == list(find_masks(tmp_path / "{case}_seg.nii")) == ["ct_01", "ct_02"]

@@ -81,7 +81,19 @@ def group_by_pattern(paths: Iterable[Path], root: Path) -> dict[str, dict[str, P
         usable = [choice for choice in some if fitting[choice[0]]]
         pattern, case = max(usable, key=rank, default=(path.relative_to(root).as_posix(), ""))
         groups[pattern][composed(case)] = path
-    return dict(sorted(groups.items()))
+    return _with_common_start_in_case(dict(sorted(groups.items())))
+
+
+def _with_common_start_in_case(groups: dict[str, dict[str, Path]]) -> dict[str, dict[str, Path]]:
+    """If all files start alike, as ct_{case}.nii and ct_{case}_seg.nii do, that is part of the case."""
+    starts = {pattern.partition("{case}")[0].rpartition("/")[2] for pattern in groups}
+    start = starts.pop() if len(starts) == 1 else ""
+    if LABEL_WORD.search(start) or any(pattern.count("{case}") != 1 for pattern in groups):
+        return groups
+    return {
+        pattern.replace(f"{start}{{case}}", "{case}"): {start + case: path for case, path in cases.items()}
+        for pattern, cases in groups.items()
+    }
 
 
 def _patterns_for(path: PurePath) -> Iterator[tuple[str, str]]:

@@ -1,4 +1,7 @@
-"""NIfTI-1 and -2. nibabel interprets the header; the voxels are streamed, through to the gzip checksum."""
+"""NIfTI-1 and -2. nibabel interprets the header, and the voxels are streamed.
+
+nibabel's own reading stops before the gzip checksum, and takes twice as long (benchmarks/reading.py).
+"""
 
 import logging
 import math

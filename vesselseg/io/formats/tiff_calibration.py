@@ -18,7 +18,7 @@ class Sidecar(BaseModel):
     """nnU-Net's `spacing` is (slice, row, column), and BIDS's `PixelSize` the other way round."""
 
     spacing: tuple[_Size, _Size, _Size] | None = None
-    unit: str = Field("mm", validation_alias=AliasChoices("unit", "units"))
+    unit: str = Field("mm", validation_alias=AliasChoices("unit", "units", "Unit", "Units"))
     axes: Literal["ZYX"] | None = None  # overrules a file that calls its slices time points or channels
     pixel_size: list[_Size] = Field([], alias="PixelSize")
     pixel_size_unit: str | None = Field(None, alias="PixelSizeUnits")
