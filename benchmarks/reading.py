@@ -1,6 +1,6 @@
 """CPU time to read a CT of 512×512 pixels in each layout, beside the library that users would call.
 
-    python benchmarks/reading.py [SLICES]
+python benchmarks/reading.py [SLICES]
 """
 
 import json

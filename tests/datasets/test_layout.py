@@ -117,3 +117,11 @@ def test_a_faulty_case_fails_alone_in_every_command(tmp_path, monkeypatch, capsy
     monkeypatch.chdir(files(tmp_path, "in/a.nii", "in/a.mha", "in/b.nii", "good/a.nii", "good/b.nii"))
     assert main(words.split()) == 1
     assert "a.nii are the same case" in capsys.readouterr().err
+
+
+def test_patterns_reach_through_any_depth(tmp_path):
+    scans = {"sub-1": "sub-1/anat/sub-1_angio.nii", "sub-2_ses-b": "sub-2/ses-b/anat/sub-2_ses-b_angio.nii"}
+    labels = {case: f"derivatives/drawn/{name.replace('angio', 'dseg')}" for case, name in scans.items()}
+    files(tmp_path, *scans.values(), *labels.values())
+    dataset = load(tmp_path, images=["sub-*/**/{case}_angio.nii"], labels="derivatives/**/{case}_dseg.nii")
+    assert dataset.cases == {case: Case((tmp_path / scans[case],), tmp_path / labels[case]) for case in scans}

@@ -226,7 +226,9 @@ def _of_one_role(folder: Path, contents: Contents, entries: list[Entry], labels:
     if pairs and len(contents.scans) == 1 and len({label for _, label in pairs}) == len(contents.labels):
         return _taken(folder, contents, pairs[0][0])
     others = {path for _, label in pairs for path in contents.labels[label].values()}
-    others |= {path for stem, path in entries if contents.scans and path.is_dir() and LABEL_WORD.search(stem)}
+    if contents.scans:  # a folder such as MASKS_DICOM, but not a patient's GT01
+        folders = (path for stem, path in entries if path.is_dir() and not re.search("[0-9]", stem))
+        others |= {path for path in folders if LABEL_WORD.search(path.name)}
     if left_out := [path.name for _, path in entries if path in others]:
         message = "%s: These are named like labels, and are not read as scans: %s."
         logger.warning(message, printable(folder), printable(listed(left_out, 100)))

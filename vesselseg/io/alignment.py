@@ -37,10 +37,9 @@ def _readings(grid: Grid) -> list[Grid]:
     if _is_placed(grid):
         return []
     spacing = np.array(grid.spacing)
-    by_itk = [np.diag([*spacing * signs, 1]) for signs in ((-1, -1, 1), (-1, 1, 1))]  # NIfTI, and Analyze
-    by_nibabel = by_itk[1].copy()
+    by_itk, by_nibabel = np.diag([*spacing * (-1, -1, 1), 1]), np.diag([*spacing * (-1, 1, 1), 1])
     by_nibabel[:3, 3] = -by_nibabel[:3, :3] @ np.subtract(grid.shape, 1) / 2
-    return [replace(grid, affine=affine) for affine in (*by_itk, by_nibabel)]
+    return [replace(grid, affine=affine) for affine in (by_itk, by_nibabel)]
 
 
 def _aligned(voxels: np.ndarray, grid: Grid, onto: Grid, may_be_cropped: bool) -> np.ndarray:

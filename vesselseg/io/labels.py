@@ -43,8 +43,8 @@ def read_labels(
     path : str or Path
         As for `read_scan`.
     labels : Labels, optional
-        The classes that it may hold. In a file with no 0, an undeclared value that fills most of it is the
-        background.
+        The classes that it may hold. In a file with no 0, its commonest value is the background if that
+        is not declared.
     onto : Grid, optional
         Its scan's grid, on which it is put without interpolation.
     like : Grid, optional
@@ -131,7 +131,7 @@ def _class_numbers(stored: np.ndarray, labels: Labels | None) -> np.ndarray:
     undeclared = {value: count for value, count in counts.items() if value not in declared}
     if labels and len(undeclared) == 1 and sum(counts.values()) == voxels.size:
         [(background, count)] = undeclared.items()
-        if count > voxels.size / 2:
+        if count == max(counts.values()):
             return voxels * (voxels != background)
     if len(undeclared) > _FEW_CLASSES and _is_speckled(voxels, sum(counts.values())):
         raise InputError(_GREY)

@@ -1,6 +1,7 @@
 import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from io_builders import AFFINE, MASK, VOXELS, assert_is_scan, refusal
 
 from vesselseg.geometry.grid import Grid
@@ -39,3 +40,9 @@ def test_a_label_with_no_position_is_never_mirrored(tmp_path):
     nib.AnalyzeImage(MASK, np.eye(4)).to_filename(path := tmp_path / "a.hdr")
     centred = nib.affines.from_matvec(np.eye(3), (-2, -2.5, -3))
     assert "may be mirrored" in refusal(read_labels, path, onto=Grid(MASK.shape, centred))
+
+
+def test_a_label_that_itk_saved_for_an_analyze_scan(tmp_path):
+    nib.AnalyzeImage(MASK, AFFINE).to_filename(path := tmp_path / "a.hdr")
+    sitk.WriteImage(sitk.ReadImage(str(path)), str(tmp_path / "label.nii"))
+    np.testing.assert_array_equal(read_labels(tmp_path / "label.nii", onto=read_scan(path).grid).voxels, MASK)

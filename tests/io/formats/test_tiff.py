@@ -174,3 +174,10 @@ def test_an_ome_stack_in_many_files(tmp_path):
     (tmp_path / "7.ome.tif").unlink()
     assert content_digest(tmp_path / "5.ome.tif") != before
     assert "1 of its 7 planes are missing" in refusal(read_scan, tmp_path)
+
+
+@pytest.mark.parametrize("options", [IMAGEJ | {"truncate": True}, {"volumetric": True, "tile": (16, 16)}])
+def test_stacks_in_a_single_page_are_no_planes(tmp_path, options):
+    stack(tmp_path, **options).rename(tmp_path / "a_0001.tif")
+    stack(tmp_path, **options)
+    assert list(find_scans(tmp_path, channels=2)) == ["a"]

@@ -94,7 +94,9 @@ def volume_shape(sizes: Sequence[int]) -> Shape:
     shape = tuple(int(size) for size in sizes)
     shown = "×".join(map(str, shape))
     if len(shape) < 3:
-        raise InputError(f"This is a {len(shape)}D image ({shown}). Stack the slices into one 3D volume.")
+        raise InputError(
+            f"This is a {len(shape)}D image ({shown}). Give a 3D volume, or a folder of its TIFF planes."
+        )
     if min(shape) < 1:
         raise InputError(f"The header gives a size of {shown} voxels. Export the scan again.")
     if math.prod(shape[3:]) > 1:

@@ -186,9 +186,9 @@ def is_plane(path: Path) -> bool:
     """Whether the file itself holds one 2D image."""
     try:
         with _opened(path) as file:
-            if file.pages.is_multipage:
+            if file.pages.is_multipage or file.pages.first.axes not in ("YX", "YXS"):
                 return False
-            return file.is_ome or file.series[0].size == file.pages.first.size
+            return file.is_ome or file.series[0].shape == file.pages.first.shape
     except InputError:
         return False
 
