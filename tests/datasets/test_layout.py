@@ -6,6 +6,7 @@ import pytest
 import tifffile
 from io_builders import MASK, refusal, save
 
+from vesselseg import annotate_start
 from vesselseg.cli.main import main
 from vesselseg.datasets.dataset import Case, load_dataset
 from vesselseg.datasets.layout import Layout
@@ -125,3 +126,11 @@ def test_patterns_reach_through_any_depth(tmp_path):
     files(tmp_path, *scans.values(), *labels.values())
     dataset = load(tmp_path, images=["sub-*/**/{case}_angio.nii"], labels="derivatives/**/{case}_dseg.nii")
     assert dataset.cases == {case: Case((tmp_path / scans[case],), tmp_path / labels[case]) for case in scans}
+
+
+def test_a_numbered_background_is_not_imported_as_unlabelled(tmp_path):
+    scan, label = save(tmp_path / "a.nii", VOXELS), save(tmp_path / "drawn/a.nii", 2 - MASK)
+    outcome = annotate_start(
+        tmp_path / "project", scan, labels=label, classes="vessel", modality="MRA", count=0
+    )
+    assert "No voxel is 0" in outcome.failed["a"]

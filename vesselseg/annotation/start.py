@@ -167,6 +167,8 @@ def _import_labels(project: Project, given: Mapping[str, Path]) -> dict[str, str
         if case in project.faults:
             raise InputError(project.faults[case])
         drawn = read_drawing(given[case], project.grid(case), project.labels)
+        if drawn.min() > 0:  # its background may have the number of the ignore label
+            raise InputError(f"{given[case]}: No voxel is 0. Save it with 0 for the background.")
         refuse_model_made(given[case], case)
         record_label(project, case, drawn, given[case].name)
 
