@@ -4,7 +4,7 @@ import shlex
 import numpy as np
 import pytest
 import tifffile
-from io_builders import MASK, refusal, save
+from io_builders import MASK, VOXELS, refusal, save
 
 from vesselseg import annotate_start
 from vesselseg.cli.main import main
