@@ -194,7 +194,7 @@ def measured(shape, axes=AXES["isotropic"], seed=0, **options):
 
 
 def surface_errors(tilt, radius=4, thickness=2.5):
-    """Of a tube at `tilt` degrees to thick slices: its normals' mean error in degrees, and its relative area."""
+    """Of a tube at `tilt` degrees to thick slices: its normals' error in degrees, and its relative area."""
     way = Rotation.from_euler("yz", [-tilt, 37], degrees=True).apply([1, 0, 0])
     vertices, triangles = surface_mesh(
         *draw([Tube(line(-20 * way, 20 * way), radius)], np.diag([0.5, 0.5, thickness]))

@@ -14,7 +14,7 @@ UPRIGHT = oblique((0.5, 0.6, 1))
 TILTED = UPRIGHT @ np.array([[1, 0, 0, 0], [0, 1, 0.4, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
 
 
-def write_series(folder, affine):
+def write_series(folder, affine, frame="1.2.3"):
     """The mask's scan as CT slices, with few tags. Gives the index of each slice by its identifier."""
     folder.mkdir()
     lps, slices = np.diag([-1, -1, 1, 1]) @ affine, {}
@@ -23,7 +23,7 @@ def write_series(folder, affine):
         file = pydicom.Dataset()
         file.set_pixel_data(np.int16(300) * (MASK[:, :, index].T.copy() > 0), "MONOCHROME2", 16)
         file.SOPClassUID, file.Modality, file.PatientID = uid.CTImageStorage, "CT", "P7"
-        file.StudyInstanceUID, file.SeriesInstanceUID, file.FrameOfReferenceUID = "1.2.1", "1.2.2", "1.2.3"
+        file.StudyInstanceUID, file.SeriesInstanceUID, file.FrameOfReferenceUID = "1.2.1", "1.2.2", frame
         file.PixelSpacing, file.SliceThickness = spacing[1::-1].round(7).tolist(), 1
         file.ImageOrientationPatient = (lps[:3, :2] / spacing[:2]).T.ravel().round(7).tolist()
         file.ImagePositionPatient = (lps @ (0, 0, index, 1))[:3].round(7).tolist()
@@ -51,6 +51,45 @@ def test_pydicom_finds_each_class_on_its_own_slices(tmp_path, affine):
             frame.SegmentIdentificationSequence[0].ReferencedSegmentNumber - 1
         ]
     assert np.array_equal(rebuilt, MASK)
+
+
+def test_an_anonymised_series_with_no_frame_of_reference(tmp_path):
+    write_series(tmp_path / "ct", UPRIGHT, frame="")
+    file = save(tmp_path / "mask.nii.gz", MASK, UPRIGHT)
+    assert not measure(file, tmp_path, scans=tmp_path / "ct", dicom_seg=True).failed
+    assert pydicom.dcmread(tmp_path / "mask/segmentation.dcm").pixel_array.sum() == np.count_nonzero(MASK)
+
+
+def test_a_multi_frame_scan_whose_frames_are_in_no_order(tmp_path):
+    def item(**tags):
+        dataset = pydicom.Dataset()
+        dataset.update(tags)
+        return dataset
+
+    write_series(tmp_path / "ct", UPRIGHT)
+    slices = [pydicom.dcmread(file) for file in sorted((tmp_path / "ct").iterdir())]
+    first, scan = slices[0], item(SOPClassUID=uid.EnhancedCTImageStorage, Modality="CT")
+    scan.update(
+        {tag: first[tag].value for tag in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")}
+    )
+    scan.set_pixel_data(np.array([one.pixel_array for one in slices]), "MONOCHROME2", 16)
+    scan.SharedFunctionalGroupsSequence = [
+        item(
+            PixelMeasuresSequence=[item(PixelSpacing=first.PixelSpacing, SliceThickness=1)],
+            PlaneOrientationSequence=[item(ImageOrientationPatient=first.ImageOrientationPatient)],
+        )
+    ]
+    scan.PerFrameFunctionalGroupsSequence = [
+        item(PlanePositionSequence=[item(ImagePositionPatient=one.ImagePositionPatient)]) for one in slices
+    ]
+    scan.save_as(tmp_path / "scan.dcm", enforce_file_format=True)
+    file = save(tmp_path / "mask.nii.gz", MASK, UPRIGHT)
+    assert not measure(file, tmp_path, scans=tmp_path / "scan.dcm", dicom_seg=True).failed
+    stored = pydicom.dcmread(tmp_path / "mask/segmentation.dcm")
+    assert stored.pixel_array.sum() == np.count_nonzero(MASK)
+    for plane, frame in zip(stored.pixel_array, stored.PerFrameFunctionalGroupsSequence, strict=True):
+        source = slices[frame.DerivationImageSequence[0].SourceImageSequence[0].ReferencedFrameNumber - 1]
+        assert np.array_equal(plane > 0, source.pixel_array > 0)
 
 
 def test_it_is_written_only_on_request_and_only_for_dicom(tmp_path):

@@ -47,6 +47,10 @@ def write_dicom_seg(path: Path, mask: Scan, names: Mapping[int, str], series: Pa
     for image in images:
         for keyword in _MAY_BE_EMPTY:
             image.setdefault(keyword, "")
+        if not image.get("FrameOfReferenceUID"):  # viewers then go by the slices that each frame refers to
+            image.FrameOfReferenceUID = pydicom.uid.generate_uid(
+                entropy_srcs=[str(images[0].get("SeriesInstanceUID"))]
+            )
     numbers = np.zeros(max(names) + 1, np.min_scalar_type(len(names)))
     numbers[list(names)] = np.arange(len(names)) + 1
     planes = numbers[as_labels(mask, onto=grid).voxels].T

@@ -16,6 +16,7 @@ from vesselseg.analysis.sparse.voxels import STEPS, VoxelSet, nonzero_points, wi
 
 _NEARNESS = np.exp(-np.abs(STEPS).sum(axis=1))  # of a neighbour across a face, an edge or a corner
 _HALO_SAMPLE = 4000
+# Tuned on the broken phantoms of benchmarks/gaps.py.
 _OVER_HALO, _OVER_NOISE = 1.25, 0.04  # the factor and margin by which a bridge must beat the halo
 _SPUR_RATIO = 0.3  # lower than for measuring: the stump of a broken branch is worth keeping
 
@@ -50,10 +51,28 @@ def find_bridges(
     max_gap_mm: float,
     min_probability: float,
 ) -> list[Bridge]:
-    """The gaps of `mask` that a path crosses without falling under `min_probability` (0 to 1).
+    """Find the gaps in a mask that the network's probabilities show a vessel across.
 
-    `probability` is the foreground's, as uint8 from 0 to 255. Each free end gets one bridge at most. It
-    leads to an end that faces it, or to the side of a vessel that it heads for.
+    Each free end gets one bridge at most. It leads to an end that faces it, or to the side of a vessel that
+    it heads for.
+
+    Parameters
+    ----------
+    mask : (I, J, K) ndarray
+        Vessel wherever it is not 0.
+    probability : (I, J, K) ndarray of uint8
+        Of the foreground, from 0 to 255.
+    spacing : sequence of 3 floats
+        The voxel size along each axis, in mm.
+    max_gap_mm : float
+        The longest gap to bridge.
+    min_probability : float
+        From 0 to 1. Every voxel of a bridge must reach it.
+
+    Returns
+    -------
+    list of Bridge
+        The surest first.
     """
     size, points = np.array(spacing, float), nonzero_points(mask)
     vessel, voxel = VoxelSet(points), float(size.prod() ** (1 / 3))
@@ -71,7 +90,7 @@ def find_bridges(
         if path is not None
         and (bridge := _bridge_on(path, mask, probability, size, candidate["radius"]))
         and bridge.length_mm <= max_gap_mm * (1 + 1e-5)
-        and (candidate["evident"] or halo.is_outshone_by(bridge))
+        and (candidate["evident"] or halo.is_exceeded_by(bridge))
     ]
     return _best_of(offers)
 
@@ -92,7 +111,7 @@ class _Halo:
             self._vessel.holds((points[:, None] + STEPS).reshape(-1, 3)).reshape(-1, len(STEPS)) @ _NEARNESS
         )
 
-    def is_outshone_by(self, bridge: Bridge) -> bool:
+    def is_exceeded_by(self, bridge: Bridge) -> bool:
         """If not, the bridge may just creep through the halos of two vessels that pass each other."""
         gap = bridge.path[~self._vessel.holds(bridge.path)]
         expected = self._per_contact * self._contact(gap).mean()
@@ -114,20 +133,22 @@ def _bridge_on(
     if np.abs(chord).max() < 2:
         return None
     length = np.linalg.norm(chord * size) * (1 - 1 / np.abs(chord).max())  # less the two half voxels
-    evidence = probability[tuple(path[outside].T)] / 255
-    return Bridge(crossing, float(length), float(radius), float(evidence.min()), float(evidence.mean()))
+    probabilities = probability[tuple(path[outside].T)] / 255
+    return Bridge(
+        crossing, float(length), float(radius), float(probabilities.min()), float(probabilities.mean())
+    )
 
 
 def _best_of(offers: list[tuple[np.void, Bridge]]) -> list[Bridge]:
     """Take offers from the surest on: end to end before end to side, then short and likely first."""
 
-    def doubt(offer: tuple[np.void, Bridge]) -> tuple[int, float]:
+    def rank(offer: tuple[np.void, Bridge]) -> tuple[int, float]:
         return -len(set(offer[0]["ends"])), offer[1].length_mm / offer[1].mean_probability
 
     used: set[int] = set()
     joined: dict[int, set[int]] = {}  # for a piece, all the pieces that bridges have joined to it
     bridges = []
-    for candidate, bridge in sorted(offers, key=doubt):
+    for candidate, bridge in sorted(offers, key=rank):
         ends, pieces = set(candidate["ends"].tolist()), candidate["pieces"].tolist()
         smaller, larger = sorted((joined.setdefault(piece, {piece}) for piece in pieces), key=len)
         is_second_link = smaller is larger and pieces[0] != pieces[1]
@@ -142,7 +163,22 @@ def _best_of(offers: list[tuple[np.void, Bridge]]) -> list[Bridge]:
 
 
 def draw_bridges(label_map: np.ndarray, bridges: Iterable[Bridge], spacing: Sequence[float]) -> np.ndarray:
-    """Draw into the background of `label_map`, in place, and return it. Each half takes its end's class."""
+    """Draw bridges into the background of a label map. Each half of a bridge takes the class of its end.
+
+    Parameters
+    ----------
+    label_map : (I, J, K) ndarray
+        Class numbers. It is changed in place.
+    bridges : iterable of Bridge
+        From `find_bridges`.
+    spacing : sequence of 3 floats
+        The voxel size along each axis, in mm.
+
+    Returns
+    -------
+    (I, J, K) ndarray
+        `label_map` itself.
+    """
     size = np.array(spacing, float)
     for bridge in bridges:
         reach = (bridge.radius_mm / size).astype(int)

@@ -7,7 +7,7 @@ from vesselseg.analysis.sparse.voxels import within
 
 _STEP = 0.5  # in voxels, ahead and sideways: fine enough that successive voxels touch
 _HALF_WIDTH = 4  # steps to each side of the straight line
-_STRAY_COST = 0.02  # per squared voxel off that line
+_STRAY_COST = 0.02  # per squared voxel off that line. Tuned on the broken phantoms of benchmarks/gaps.py
 _BATCH = 32
 
 
@@ -18,7 +18,9 @@ def likeliest_paths(
 
     A step is free inside `mask`, barred where `probability` (uint8) is under `least`, and else costs −log p.
     """
-    tolls = np.where(np.arange(256) < least, np.inf, -np.log(np.arange(256).clip(1) / 255)).astype(np.float32)
+    step_costs = np.where(np.arange(256) < least, np.inf, -np.log(np.arange(256).clip(1) / 255)).astype(
+        np.float32
+    )
     order = np.argsort(np.linalg.norm(stops - starts, axis=1))
     paths: list[np.ndarray | None] = [None] * len(order)
     for first in range(0, len(order), _BATCH):
@@ -26,7 +28,7 @@ def likeliest_paths(
         voxels = _corridors(starts[batch], stops[batch])
         index = tuple(voxels[..., axis].clip(0, size - 1) for axis, size in enumerate(mask.shape))
         costs = np.where(
-            within(voxels, mask.shape), np.where(mask[index], 0, tolls[probability[index]]), np.inf
+            within(voxels, mask.shape), np.where(mask[index], 0, step_costs[probability[index]]), np.inf
         )
         lanes, passable = _cheapest_lanes(costs)
         for row in np.flatnonzero(passable):

@@ -21,9 +21,9 @@ def fill_holes(vessel: VoxelSet, grid: Grid) -> None:
     """Fill cavities, tunnels one voxel wide, and hollows such as the lumen of a mask of the wall alone."""
     for _ in range(_ROUNDS):
         keys, radii = np.concatenate([_hollows(vessel, grid, axis) for axis in range(3)], axis=1)
-        if not len(keys):
-            break
         _fill_to_mouths(vessel, grid, keys.astype(np.intp), radii)
+        if not (radii > max(grid.spacing)).any():  # pinholes hide no further hollow
+            break
     halo = vessel.halo()
     codes = vessel.codes(halo)
     ringed = contact_euler(codes) < 1

@@ -7,6 +7,7 @@ from vesselseg.analysis.sparse.arrays import dot, maxima_by, means_by, norm, sum
 from vesselseg.analysis.sparse.voxels import VoxelSet, voxels_at, within
 from vesselseg.geometry.grid import Grid
 
+# Tuned on the forks and ends of benchmarks/measure.py.
 _STAY = 0.01  # the pull of a junction's thinned place, against 1 for each axis
 _BLUNT = 0.7  # the last half radius of a cut vessel holds as much as the one before; that of a cap 0.45
 _TAPERED = 0.8  # of the core's radius: a thinner tip has a radius of its own

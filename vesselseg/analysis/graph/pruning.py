@@ -46,7 +46,7 @@ def _spurs(graph: Graph, voxel: float, spur_ratio: float, half_widths: HalfWidth
     parents = twigs.radii[twigs.firsts]
     scales = _twig_scales(twigs, reaches - parents, voxel, half_widths) if half_widths else parents
     short = reaches < parents + spur_ratio * scales + voxel
-    short &= ~_ends_trunk(graph, arms, short, reaches)
+    short &= ~_ends_trunk(graph, arms, short, reaches) | (scales > parents)  # a flange is no trunk
     arms, reaches = arms[short], reaches[short]
     nodes = graph.arm_nodes[arms]
     has_parent = np.bincount(nodes)[nodes] < degrees[arms]

@@ -23,11 +23,12 @@ _BATCH = 2048
 
 def scan_walls(
     scan: Scan, centres: np.ndarray, planes: np.ndarray, mask_walls: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, float]:
     """The distance (N, RAYS) in mm to the wall in each fan, for bright or dark vessels on any grid.
 
     Also gives each fan's contrast (N,), in median deviations of its surroundings. Where the scan shows no
-    wall that is 0, and the wall of the mask stands in, moved as the others were.
+    wall that is 0, and the wall of the mask stands in, moved as the others were. Last comes the standard
+    deviation of the scan's blur, in voxels.
     """
     voxels = voxel_size_in(planes, scan.grid)
     shape, walls, centres = mask_walls, mask_walls, centres.copy()
@@ -55,9 +56,13 @@ def scan_walls(
         shifts = 2 * (walls - walls.mean(axis=1, keepdims=True)) @ FAN / len(FAN)
         centres += np.einsum("ni,nij->nj", shifts, planes)
         walls = np.maximum(walls - shifts @ FAN.T, walls / 4)
-    blur = np.quantile(_blur(edges[is_seen]) / voxels[is_seen], _BLUR_QUANTILE) * voxels
+    blur = np.quantile(_blur(edges[is_seen]) / voxels[is_seen], _BLUR_QUANTILE)
     apparent = np.sqrt((walls**2).mean(axis=1))
-    return walls * (_unblurred(apparent, blur) / apparent)[:, None], np.abs(contrasts) * is_seen
+    return (
+        walls * (_unblurred(apparent, blur * voxels) / apparent)[:, None],
+        np.abs(contrasts) * is_seen,
+        float(blur),
+    )
 
 
 def _half_maxima(

@@ -7,12 +7,14 @@ import numpy as np
 
 from vesselseg.analysis.graph.structure import Graph
 from vesselseg.analysis.lumen.sections import Sections
+from vesselseg.analysis.sparse.arrays import ranks_by
 
 # A lesion is deeper than the mask's noise. That is at least what rounding to voxels does to the healthy tubes
 # of benchmarks/measure.py. A rough mask has more, as tuned on seven public label maps of brain and liver.
-_NOISE_VOXELS = (0.6, 1.8)
+_NOISE_VOXELS = (0.6, 1.5)
 _NOISE_DEVIATIONS = 5
 _ROUGHNESS_VOXELS = 5  # the lag over which roughness is judged
+_LEAST_SAMPLE = 20  # points to judge it on
 _REFERENCE_DIAMETERS = 4  # the length of the healthy stretch on each side
 _OSTIAL_DIAMETERS = 1.5  # a longer narrowing towards a junction is a taper
 _TAPER = 0.3  # the most by which the reference exceeds the narrower side: more is a change of calibre
@@ -60,16 +62,21 @@ def find_lesions(graph: Graph, sections: Sections, *, widenings: bool = False) -
 def _roughness(graph: Graph, sections: Sections) -> float:
     """The standard deviation in voxels of all diameters about their course, from second differences.
 
-    It rests on the smoothest third of them, so a vessel that is mostly lesion does not count as rough.
+    A lesion must not count as roughness. So the stretch around each segment's largest is left out, and the
+    estimate rests on the smoothest third of the others.
     """
     lags = _ROUGHNESS_VOXELS * sections.voxels
     chosen = np.flatnonzero(sections.measured & (graph.arc_from_ends.min(axis=1) > lags))
-    if not len(chosen):
-        return 0
     before, after = (
         2 * graph.along(graph.segments[chosen], (graph.arc + side * lags)[chosen])[1] for side in (-1, 1)
     )
     bends = np.abs(before + after - 2 * sections.diameters[chosen]) / sections.voxels[chosen]
+    segments, arc = graph.segments[chosen], graph.arc[chosen]
+    largest, is_largest = np.zeros(len(graph)), ranks_by(segments, -bends) == 0
+    largest[segments[is_largest]] = arc[is_largest]
+    bends = bends[np.abs(arc - largest[segments]) > 2 * lags[chosen]]
+    if len(bends) < _LEAST_SAMPLE:
+        return 0
     return float(np.quantile(bends, 1 / 3) / (6**0.5 * 0.43))  # a third of a normal lies within 0.43 σ
 
 

@@ -50,9 +50,10 @@ def cross_sections(graph: Graph, vessel: VoxelSet, grid: Grid, scan: Scan | None
     measured = _is_plain_tube(graph, grid, centres, planes, walls, voxels, voxels_along)
     steps = (graph.lengths / (graph.counts - 1)).clip(min=min(grid.spacing) / 20)[graph.segments]
     reach, radii = voxels_along / steps, _radii(walls)
+    blur = 6**-0.5  # that of trilinear interpolation, in voxels
     if scan is not None and measured.any():
         contrasts = np.zeros(len(walls))
-        walls[measured], contrasts[measured] = scan_walls(
+        walls[measured], contrasts[measured], blur = scan_walls(
             scan, centres[measured], planes[measured], walls[measured]
         )
         # Where the contrast is low, the difference between scan and mask is averaged over a longer stretch.
@@ -63,19 +64,21 @@ def cross_sections(graph: Graph, vessel: VoxelSet, grid: Grid, scan: Scan | None
     # A segment with no section of its own keeps its fitted radius, moved as the others' were.
     shift = np.median((radii - graph.radii)[measured]) if measured.any() else 0
     radii = np.where(measured, radii, np.maximum(graph.radii + shift, graph.radii / 2))
-    radii = _denoised(graph, fill_along(graph, radii, measured), reach, voxels)
+    radii = _denoised(graph, fill_along(graph, radii, measured), reach, voxels, blur)
     elongations = fill_along(graph, np.where(measured, _elongations(walls), 1), measured)
     return Sections(2 * radii, smooth_along(graph, elongations, 2 * reach, order=1), measured, voxels)
 
 
-def _denoised(graph: Graph, radii: np.ndarray, reach: np.ndarray, voxels: np.ndarray) -> np.ndarray:
+def _denoised(
+    graph: Graph, radii: np.ndarray, reach: np.ndarray, voxels: np.ndarray, blur: float
+) -> np.ndarray:
     """Smooth the voxel steps out of `radii`, but keep a sharp neck. `reach` is a voxel's length in points.
 
-    Interpolation has blurred the areas along the path by a variance of a sixth of a voxel, which is undone.
+    The areas are blurred along the path by a standard deviation of `blur` voxels, which is undone.
     """
     smooth = np.exp(smooth_along(graph, np.log(radii), _SMOOTHING_VOXELS * reach))
     areas = radii**2
-    blurred = smooth_along(graph, areas, 2 * reach / 12**0.5, order=1)
+    blurred = smooth_along(graph, areas, 2**0.5 * min(blur, 1) * reach, order=1)
     detail = np.sqrt(np.maximum(2 * areas - blurred, areas / 2)) - smooth
     return smooth + detail * detail**2 / (detail**2 + (_STEP_VOXELS * voxels) ** 2)
 

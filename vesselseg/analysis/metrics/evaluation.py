@@ -13,6 +13,7 @@ import pandas as pd
 from pydantic import BaseModel, Field
 from safetensors import SafetensorError, safe_open
 
+from vesselseg.analysis.measurements.classes import declared_labels
 from vesselseg.analysis.metrics.scores import (
     COUNTS,
     METRICS,
@@ -24,14 +25,12 @@ from vesselseg.analysis.metrics.scores import (
 from vesselseg.analysis.metrics.summary import Evaluation, summary_of
 from vesselseg.batch import run_cases
 from vesselseg.classical.regions import Regions
-from vesselseg.datasets.dataset_json import DatasetJson
 from vesselseg.datasets.finding import Sources, find_masks
 from vesselseg.errors import InputError
 from vesselseg.io.alignment import align
 from vesselseg.io.cases import Cases, files_in, refuse_overwriting
 from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike, naming, printable, write_json
-from vesselseg.io.json_files import read_json
 from vesselseg.io.labels import read_labels
 from vesselseg.io.model_paths import find_model_files
 from vesselseg.io.results import make_way_for_table
@@ -63,11 +62,30 @@ def evaluate(
     tolerance_mm: float | None = None,
     skip_missing: bool = False,
 ) -> Evaluation:
-    """Score each reference's prediction, and write summary.json and metrics.csv if there is an `output`.
+    """Score each reference's prediction. docs/evaluate.md defines the scores.
 
-    `labels` may be a dataset.json. By default it is the one beside the references' folder, or else the
-    classes are those that occur. Voxels outside `masks` are ignored. A `model` adds DSCLog. A reference with
-    no prediction is a failed case, unless `skip_missing`.
+    Parameters
+    ----------
+    references, predictions : path, list of paths, or mapping from case to path
+        Label maps, folders of them, or patterns. Cases are paired by name. Two single files are a pair.
+    output : path, optional
+        A folder for summary.json and metrics.csv. Without it, nothing is written.
+    labels : path, optional
+        A dataset.json, which names the classes and the ignore label. The default is the one beside the
+        references' folder. Without any, the classes are the numbers that occur.
+    masks : path, optional
+        Voxels outside these masks are not scored: one file, or a folder with one for each case.
+    model : path, optional
+        A run, fold or model file, whose number of parameters adds the score DSCLog.
+    tolerance_mm : float, optional
+        Of the normalised surface Dice. The default is 1 mm, or one voxel in microscopy.
+    skip_missing : bool, optional
+        Skip a reference that has no prediction. By default it is a failed case.
+
+    Returns
+    -------
+    Evaluation
+        With a `table` of all cases and classes, their `means`, and the reasons in `failed`.
     """
     if tolerance_mm is not None and not 0 <= tolerance_mm < math.inf:
         raise InputError(f"The tolerance is a distance of 0 mm or more, not {tolerance_mm}.")
@@ -152,7 +170,7 @@ def find_labels(labels: Labels | PathLike | None, reference: Path) -> Labels | N
         if not labels.is_file():
             return None
         logger.info("The classes are those of %s.", printable(labels))
-    return labels if isinstance(labels, Labels) else Labels(names=read_json(labels, DatasetJson).labels)
+    return declared_labels(labels)
 
 
 def _output_files(output: Path) -> list[Path]:

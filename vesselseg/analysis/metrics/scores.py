@@ -41,10 +41,28 @@ def score_pair(
     ignored: np.ndarray | None = None,
     tolerance_mm: float | None = None,
 ) -> dict[int, Scores]:
-    """By class number, the `METRICS` and `COUNTS` of two label maps on the grid of `affine`.
+    """Score a predicted label map against its reference, class by class.
 
-    `classes` defaults to those in either map. Voxels where `ignored` is true count for nothing.
+    Parameters
+    ----------
+    reference, prediction : (I, J, K) ndarray
+        Class numbers, with 0 for the background.
+    affine : (4, 4) ndarray
+        From array indices to patient coordinates in mm.
+    classes : iterable of int, optional
+        The class numbers to score. The default is those in either map.
+    ignored : (I, J, K) ndarray of bool, optional
+        True where a voxel counts for nothing.
+    tolerance_mm : float, optional
+        Of the normalised surface Dice. The default is 1 mm, or one voxel in microscopy.
 
+    Returns
+    -------
+    dict
+        By class number, a dict with the `METRICS` and `COUNTS` of docs/evaluate.md. Undefined ones are NaN.
+
+    Examples
+    --------
     >>> reference = np.ones((4, 4, 4), np.uint8)
     >>> score_pair(reference, reference, np.eye(4))[1]["Dice"]
     1.0

@@ -9,7 +9,7 @@ from vesselseg.analysis.sparse.thinning import thin
 from vesselseg.analysis.sparse.voxels import VoxelSet, nonzero_points, within
 
 _CLIMBS = (0.3, 0.15, 0.1, 0)  # a thinned line lies off the axis: steps away from the wall, in radii
-_WALL_BEFORE_BACKGROUND = 0.2  # voxels
+_WALL_BEFORE_BACKGROUND = 0.2  # voxels: the nearest background voxel lies that far beyond a round wall
 
 
 def centreline_points(mask: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
@@ -20,10 +20,23 @@ def centreline_points(mask: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
 def centreline(
     mask: np.ndarray, spacing: Sequence[float], *, most: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The indices (N, 3) of a one-voxel-thin line through every vessel, and the radii (N,) there in mm.
+    """A line one voxel thin through every vessel, which keeps the mask's pieces and loops.
 
-    Every voxel of `mask` that is not 0 is vessel. The lines keep its pieces and loops. The radii are quick
-    inscribed ones, good to half a voxel; `graph_fitting` makes them exact. `most` asks for an even sample.
+    Parameters
+    ----------
+    mask : (I, J, K) ndarray
+        Vessel wherever it is not 0.
+    spacing : sequence of 3 floats
+        The voxel size along each axis, in mm.
+    most : int, optional
+        Give an even sample of at most this many points.
+
+    Returns
+    -------
+    indices : (N, 3) ndarray of int
+        The line's voxels.
+    radii : (N,) ndarray
+        Of the inscribed ball at each, in mm, to about half a voxel. `measure_mask` gives finer ones.
     """
     points = nonzero_points(mask)
     line = thin(points, spacing)
