@@ -3,6 +3,8 @@ from .analysis.measurements.tables import measure_mask as measure_mask
 from .analysis.metrics.evaluation import evaluate as evaluate
 from .annotation.accept import annotate_accept as annotate_accept
 from .annotation.drop import annotate_drop as annotate_drop
+from .annotation.editor.launch import annotate_edit as annotate_edit
+from .annotation.editor.launch import edit as edit
 from .annotation.finish import annotate_finish as annotate_finish
 from .annotation.next_round import annotate_next as annotate_next
 from .annotation.start import annotate_start as annotate_start

@@ -79,7 +79,7 @@ def annotate_accept(
             saved = saved_files(opened, case)  # before reading, so that a later save is noticed
             if file is None:
                 drawings = [path for path in saved if not any(map(path.samefile, region_files))]
-                source, drawn = _edited(opened, case, drawings, grid)
+                source, drawn = corrected_drawing(opened, case, drawings, grid)
             else:
                 source, drawn = Path(file).name, read_drawing(Path(file), grid, opened.labels)
                 refuse_model_made(Path(file), case)
@@ -95,7 +95,7 @@ def annotate_accept(
         return run_cases(accept, names, title="Accepting", workers=1)
 
 
-def _edited(project: Project, case: str, saved: list[Path], grid: Grid) -> tuple[str, np.ndarray]:
+def corrected_drawing(project: Project, case: str, saved: list[Path], grid: Grid) -> tuple[str, np.ndarray]:
     """The name and voxels of the one file that differs from the draft; else those of the draft."""
     record, files = project.state.cases[case], {name_on_desk(project, case, path): path for path in saved}
     if record.label and not (record.handout and saved):

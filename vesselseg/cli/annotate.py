@@ -14,6 +14,7 @@ from vesselseg.cli.common import (
     positive_int,
     print_failures,
 )
+from vesselseg.cli.edit import add_server_flags
 from vesselseg.cli.masks import add_mask_flags
 from vesselseg.errors import InputError
 
@@ -31,6 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
     for name, summary, add_flags, act in (
         ("start", "take scans in, cluster them and hand out the first drafts", _start_flags, _start),
+        ("edit", "correct and accept the drafts in the browser", _edit_flags, _edit),
         ("accept", "hand cases back, changed or not, so that they become labels", _accept_flags, _accept),
         ("next", "train on the labels and hand out the next batch", _next_flags, _next),
         ("status", "show each case's state, and each round's corrections", _status_flags, _status),
@@ -75,6 +77,11 @@ def _start_flags(parser: ArgumentParser) -> None:
     add_modality(parser)
     add("--dark", action="store_true", help="vessels are darker than their surroundings")
     add_mask_flags(parser)
+
+
+def _edit_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all that are handed out")
+    add_server_flags(parser)
 
 
 def _accept_flags(parser: ArgumentParser) -> None:
@@ -142,6 +149,13 @@ def _start(arguments: Namespace) -> int:
 
     status = _handed_out(annotate_start(**_options(arguments)))
     return status if read_project(arguments.project, may_be_empty=True).state.cases else 2
+
+
+def _edit(arguments: Namespace) -> int:
+    from vesselseg.annotation.editor.launch import annotate_edit
+
+    annotate_edit(**_options(arguments))
+    return 0
 
 
 def _accept(arguments: Namespace) -> int:

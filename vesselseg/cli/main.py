@@ -21,6 +21,7 @@ COMMANDS = {
     "compare": "rank a dataset's trained runs by their validation scores",
     "draft": "segment scans with no model and no labels",
     "annotate": "label a folder of scans, round by round",
+    "edit": "correct masks in the browser",
     "measure": "turn masks into centreline graphs, measurements and surfaces",
     "report": "write one HTML file that shows the results",
     "export": "write a model as ONNX",

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-import pandas as pd
-
 from vesselseg.datasets.finding import Sources, find_masks, find_scans, shown
 from vesselseg.errors import InputError
 from vesselseg.io.cases import Cases, files_in
@@ -59,6 +57,8 @@ def pair_cases(scans: Sources, predictions: Sources, references: Sources | None)
 
 def stored_warnings(cases: Mapping[str, CaseFiles]) -> dict[str, list[str]]:
     """What `predict` or `draft` warned of for each case, from the table that they leave beside the masks."""
+    import pandas as pd
+
     cells: dict[object, str] = {}
     for path in {files.prediction.parent / CASE_TABLE for files in cases.values()}:
         try:

@@ -67,8 +67,7 @@ class Pane {
     const [x, y] = this.toScreen(cursor);
     const arms = [[1, 0], [-1, 0], [0, 1], [0, -1]];
     this.stroke("#4de6b3c0", 1, ...arms.map(([u, v]) => [[x + 9 * u, y + 9 * v], [x + this.arm * u, y + this.arm * v]]));
-    for (const { line, ball, box, radius, colour } of marks) {
-      if (line) this.stroke(colour, 2, ...this.visibleParts(line).map((part) => part.map((point) => this.toScreen(point))));
+    for (const { ball, box, radius, colour } of marks) {
       if (box && this.cuts(box)) this.stroke(colour, 1.5, ...edgesOf(box).map((edge) => edge.map((point) => this.toScreen(point))));
       const across = ball && radius ** 2 - this.distanceTo(ball) ** 2;
       if (across > 0) {
@@ -130,9 +129,11 @@ class SlicePane extends Pane {
     return coarsened ? name : `${name} ${this.viewer.cursor[this.axis] + 1} / ${shape[this.axis]}`; // a packed box has other slices
   }
 
+  // One scale for all three slices.
   fit() {
     const { shape, spacing } = this.viewer.volume;
-    return Math.min(this.width / shape[this.columns] / spacing[this.columns], this.height / shape[this.rows] / spacing[this.rows]);
+    const fits = ({ rows, columns }) => [this.width / shape[columns] / spacing[columns], this.height / shape[rows] / spacing[rows]];
+    return Math.min(...this.viewer.slices.flatMap(fits));
   }
 
   // The slices that are shown together.
@@ -148,11 +149,6 @@ class SlicePane extends Pane {
 
   cuts([low, high]) {
     return low[this.axis] <= this.viewer.cursor[this.axis] && this.viewer.cursor[this.axis] <= high[this.axis];
-  }
-
-  visibleParts(line) {
-    const near = 1.5 * this.viewer.volume.spacing[this.axis];
-    return line.slice(1).flatMap((point, index) => (this.distanceTo(point) <= near ? [[line[index], point]] : []));
   }
 
   // The voxel under a pixel, or none. In a thick slice it is the one that is seen: marked, and else brightest.
@@ -237,7 +233,6 @@ class SolidPane extends Pane {
 
   distanceTo = () => 0;
   cuts = () => true;
-  visibleParts = (line) => [line];
 
   // The middle of the vessel that is seen nearest to a pixel, or none.
   pick(x, y) {

@@ -14,11 +14,11 @@ const DEGREES_PER_PIXEL = 0.45;
 const WHEEL_STEP = 50; // of a wheel's delta, for one slice
 
 class Viewer extends EventTarget {
-  opacity = 0.6; // of the overlay in the slices
+  opacity = 0.7; // of the overlay in the slices
   levels = [0, 255]; // the greys shown as black and as white
   isThick = false;
   brush; // { radius, colour }
-  layers = {}; // by name, lists of marks: { line }, { ball, radius } or { box }, each with a colour
+  layers = {}; // by name, lists of marks: { ball, radius } or { box }, each with a colour
   version = 0;
 
   constructor(root) {
