@@ -95,11 +95,17 @@ def test_each_half_takes_the_class_of_its_end_and_nothing_is_painted_over():
     assert pieces(repaired == 2) == pieces(repaired == 7) == 1
 
 
-@given(seeds, st.sampled_from([(14, 15, 16), (25, 25, 1)]), st.sampled_from([(1, 1, 1), (1, 1, 4)]))
-def test_every_bridge_is_an_unbroken_path_with_signal(seed, shape, spacing):
-    mask = np.asfortranarray(blobs(seed, shape) & blobs(seed + 1, shape))
-    probability = np.random.default_rng(seed).integers(0, 120, shape, np.uint8)
-    for bridge in find_bridges(mask, probability, spacing, max_gap_mm=4, min_probability=0.2):
+@pytest.mark.parametrize("shape", [(14, 15, 16), (25, 25, 1)])
+@pytest.mark.parametrize("spacing", [(1, 1, 1), (1, 1, 4)])
+def test_every_bridge_is_an_unbroken_path_with_signal(shape, spacing):
+    found = []
+    for seed in range(12):
+        mask = np.asfortranarray(blobs(seed, shape) & blobs(seed + 1, shape))
+        probability = np.random.default_rng(seed).integers(0, 120, shape, np.uint8)
+        bridges = find_bridges(mask, probability, spacing, max_gap_mm=4, min_probability=0.2)
+        found += [(bridge, mask, probability) for bridge in bridges]
+    assert found
+    for bridge, mask, probability in found:
         on_path = tuple(bridge.path.T)
         assert np.abs(np.diff(bridge.path, axis=0)).max() == 1
         assert (mask[on_path] | (probability[on_path] >= 51)).all() and 0 < bridge.length_mm <= 4.001

@@ -3,6 +3,7 @@
 import math
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -86,7 +87,7 @@ def _write_vtp(path: Path, points: pd.DataFrame, segments: pd.DataFrame) -> None
 
     along = {"Radius": points["radius_mm"], "MaximumInscribedSphereRadius": points["diameter_min_mm"] / 2}
     along |= {name: points[name] for name in ("area_mm2", "diameter_max_mm", "curvature_per_mm")}
-    parts = {
+    parts: dict[str, dict[str, Any]] = {
         "Points": {"points": tuple(np.ascontiguousarray((points[XYZ].to_numpy() * TO_LPS).T))},
         "Lines": {
             "connectivity": np.arange(len(points)),
@@ -120,7 +121,8 @@ def _write_swc(path: Path, points: pd.DataFrame, segments: pd.DataFrame) -> None
     stops = np.bincount(points["segment"]).cumsum().tolist()
     rows: list[int] = []
     parents: list[int] = []
-    last_of, root_at = {}, dict[int, int]()
+    last_of: dict[int, int] = {}  # by segment, the id of its last point
+    root_at: dict[int, int] = {}  # by node, the id of its point
     starts = segments["start_node"].tolist()
     for parent, segment in nx.dfs_edges(family, 0):
         start = starts[segment - 1]

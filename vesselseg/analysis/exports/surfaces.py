@@ -18,7 +18,7 @@ STL, PLY = "surface.stl", "surface.ply"
 TO_LPS = np.array([-1, -1, 1], np.float32)  # a half turn, so triangles keep facing outward
 
 _CUT_DEPTHS = (0.5, 1, 1.5, 2.5)  # diameters from an end, tried in turn until a cut takes off the tip alone
-# Written by hand: importing trimesh would add half to the command's time, and it cannot mark a file as LPS.
+# Written by hand: trimesh adds a tenth to the command's time, and its headers do not say SPACE=LPS.
 _STL_FACET = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attributes", "<u2")])
 _PLY_FACE = np.dtype([("count", "u1"), ("corners", "<i4", 3)])
 _PLY_HEADER = """ply

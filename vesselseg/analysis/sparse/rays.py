@@ -17,7 +17,7 @@ _BATCH = 2048  # fans cast at once, which bounds the memory
 
 def planes_across(tangents: np.ndarray) -> np.ndarray:
     """Two unit vectors (N, 2, 3) at right angles to each other and to each of the `tangents` (N, 3)."""
-    tangents = np.where(tangents.any(axis=1)[:, None], tangents, (1.0, 0, 0))
+    tangents = np.where(norm(tangents)[:, None] > 0, tangents, (1.0, 0, 0))
     first = unit(np.cross(tangents, np.eye(3)[np.abs(tangents).round(6).argmin(axis=1)]))
     return np.stack([first, np.cross(tangents, first)], axis=1)
 
