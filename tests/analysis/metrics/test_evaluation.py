@@ -61,10 +61,11 @@ def test_a_missing_or_broken_prediction_fails_its_case(folders):
     assert evaluation.foreground_mean["Dice"] == 1
 
 
-def test_with_every_case_failed_no_older_scores_stay(folders, tmp_path):
+def test_with_every_case_failed_the_earlier_scores_are_kept(folders, tmp_path):
     evaluate(*folders, tmp_path)
+    earlier = (tmp_path / "summary.json").read_text()
     assert not evaluate({"c": folders[0] / "a.nii.gz"}, folders[1], tmp_path).done
-    assert json.loads((tmp_path / "summary.json").read_text())["metric_per_case"] == []
+    assert (tmp_path / "summary.json").read_text() == earlier
 
 
 def test_single_files(folders):
