@@ -232,3 +232,43 @@ def test_it_fits_a_phone(browser, cohort):
             for part in ("html", ".scroller", "#chosen"):
                 assert page.locator(part).evaluate("(one) => one.scrollWidth - one.clientWidth") == 0, part
             page.click("#toggle-viewer")
+
+
+@pytest.mark.parametrize("scan_data", [True, False])
+def test_a_bent_vessel_is_straightened_with_its_stenosis_marked(browser, tmp_path, scan_data):
+    """A quarter circle, 6 mm wide and 3 mm at 30% of its way, beside a plain tube. The grid is oblique."""
+    affine = np.array([[0, -0.4, 0.3, 9], [0, 0.3, 0.4, -20], [0.8, 0, 0, 5], [0, 0, 0, 1]])
+    z, y, x = np.indices((32, 90, 90)) * np.array([0.8, 0.5, 0.5])[:, None, None, None]
+    along = np.arctan2(y, x) / (np.pi / 2)
+    bent = np.hypot(np.hypot(x, y) - 36, z - 7) <= 3 - 1.5 * np.exp(-(((along - 0.3) / 0.06) ** 2))
+    mask = bent | (np.hypot(y - 10, z - 19) <= 2) & (x < 30)
+    for name, voxels in {"scan": mask * np.int16(200) + 50, "mask": mask}.items():
+        write_nifti(tmp_path / f"{name}.nii.gz", voxels, Grid(mask.shape, affine))
+    write_report(tmp_path / "scan.nii.gz", tmp_path / "mask.nii.gz", tmp_path / "a.html", scan_data=scan_data)
+    with watched_page(browser, (tmp_path / "a.html").as_uri()) as page:
+        page.click("#toggle-viewer")
+        wait_for_viewer(page)
+        distance, diameter, percent, healthy = map(
+            float, re.findall(r"\d[\d.]*", page.inner_text("#narrowest"))
+        )
+        assert [diameter, percent / 10, healthy] == pytest.approx([3, 5, 6], abs=0.4)
+        share = distance / (18 * np.pi)
+        assert min(share, 1 - share) == pytest.approx(0.3, abs=0.02)
+
+        picture = pixels(page, "#straightened")[:, 46:-16]
+        is_marker = (np.abs(picture - (255, 122, 217)) < 12).all(axis=-1)
+        marked = round(np.nonzero(is_marker)[1].mean())
+        assert marked / picture.shape[1] == pytest.approx(share, abs=0.02)
+        lumen = (picture[:84, :, 0] > 128) & ~is_marker[:84]
+        widths = lumen.sum(axis=0)
+        assert widths[marked + 3] / np.median(widths) == pytest.approx(0.5, abs=0.1)
+        assert (lumen.T @ np.arange(84) / widths)[20:-20] == pytest.approx(41.5, abs=4)
+
+        page.click("#straightened", position={"x": 46 + marked, "y": 40})
+        place = [float(value) for value in re.findall(r"-?\d+\.\d", page.inner_text("#position"))]
+        turn = 0.3 * np.pi / 2
+        assert place == pytest.approx(
+            (affine @ [7 / 0.8, 72 * np.sin(turn), 72 * np.cos(turn), 1])[:3], abs=1.2
+        )
+        page.mouse.click(*on_screen(page, "solid", page.evaluate("straightened.vessels[1].points[20]")))
+        assert re.search(r": (3\.[89]|4)[\d.]* mm wide, with no stenosis", page.inner_text("#narrowest"))

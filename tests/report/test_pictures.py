@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageColor
 from report_cases import GRID, bar, scan_of
 
+from vesselseg import measure_mask
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import Layout
@@ -19,6 +20,7 @@ from vesselseg.report.packing import CT_WINDOW, pack_panels, pack_volume
 from vesselseg.report.picture import write_projections
 from vesselseg.report.projections import project, scale_bar
 from vesselseg.report.scene import VERDICTS, make_scene
+from vesselseg.report.vessels import pack_vessels
 
 COLOURS = {key.name: ImageColor.getrgb(key.colour) for key in VERDICTS.values()}
 layouts = st.builds(Layout, st.sampled_from(list(permutations(range(3)))), st.tuples(*[st.booleans()] * 3))
@@ -127,6 +129,16 @@ def test_even_noise_is_packed_within_its_budget_and_stays_in_place():
     assert volume["coarsened"] == [block] * 3 != [1] * 3
     expected = np.unique(np.argwhere(mask | reference) // block, axis=0) * block + (block - 1) / 2
     np.testing.assert_allclose(np.unique(marked_places(volume), axis=0), expected)
+
+
+def test_the_vessels_that_fit_their_budget_are_the_longest():
+    mask = sum(bar(x, slice(0, 12 + x)) for x in (0, 6, 12, 18))
+    measurement = measure_mask(mask, GRID.affine)
+    whole, part = (pack_vessels(measurement, GRID, budget) for budget in (1e4, 560))
+    assert (len(whole["list"]), whole["leftOut"]) == (4, 0)
+    assert (part["list"], part["leftOut"]) == (whole["list"][:2], 2)
+    steps = np.frombuffer(zlib.decompress(base64.b64decode(part["points"])), "<i4").reshape(5, -1)
+    assert set(np.rint(steps[0].cumsum() * part["unit"])) == {19, 13}
 
 
 def test_the_png_shows_misses_on_the_patients_side_and_at_true_aspect(tmp_path):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from report_cases import GRID, bar
 
-from vesselseg.report.figures import Figures, figures_of
+from vesselseg.report.figures import Figures, figures_of, measure_vessels
 from vesselseg.report.suspects import find_suspects
 
 USUAL = Figures(
@@ -17,6 +17,10 @@ USUAL = Figures(
 def scored(dice):
     scores = {"Dice": dice, "clDice": dice, "TP": 5, "n_ref": 9, "pieces_pred": 8, "pieces_ref": 8}
     return replace(USUAL, by_class={"artery": scores})
+
+
+def measured(mask, reference=None):
+    return figures_of(GRID, mask, reference, None, measure_vessels(GRID, mask, None))
 
 
 def reasons(cohort):
@@ -59,7 +63,7 @@ def test_the_size_of_a_scan_is_not_suspect(factor):
 def test_a_crop_may_be_dense_lack_classes_and_cut_vessels():
     comb = np.zeros(GRID.shape, np.uint8)
     comb[::2, :, 3] = comb[5, 5:9, 9] = 1
-    figures = figures_of(GRID, comb, None, None)
+    figures = measured(comb)
     assert (figures.pieces, figures.inner_pieces, figures.scan_mm3) == (13, 1, pytest.approx(24 * 32 * 40))
     assert not reasons([USUAL] * 4 + [replace(resized(0.2, density=5), pieces=40, classes=("artery",))])
 
@@ -78,7 +82,7 @@ def test_the_reference_says_what_to_expect():
     dashed, nothing = bar(), bar(value=0)
     dashed[:, ::2] = 0
     pairs = [(nothing, nothing), (bar(), nothing), (dashed, bar()), (bar(), bar() + bar(0, value=2))]
-    found = [reasons([figures_of(GRID, *pair, None)]).get(0) for pair in pairs]
+    found = [reasons([measured(*pair)]).get(0) for pair in pairs]
     assert found == [
         None,
         ["Dice is only 0.00"],

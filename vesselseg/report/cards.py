@@ -10,14 +10,16 @@ from vesselseg.geometry.grid import Grid
 from vesselseg.io.classes import Labels
 from vesselseg.io.labels import read_labels
 from vesselseg.io.scans import read_grid, read_scan
-from vesselseg.report.figures import Figures, figures_of
+from vesselseg.report.figures import Figures, figures_of, measure_vessels
 from vesselseg.report.packing import PackedPanel, pack_panels, pack_volume
 from vesselseg.report.pairing import CaseFiles
 from vesselseg.report.scene import Key, Scene, Window, make_scene
+from vesselseg.report.vessels import pack_vessels
 
 # In bytes. With the table, these keep the page within about 25 MB.
 _PICTURES_BUDGET = 8e6  # for all cases together
 _MASKS_BUDGET = 4e6  # likewise
+_VESSELS_BUDGET = 2.5e6  # likewise
 _SCAN_BUDGET = 3.5e6  # for each scan in the viewer
 
 _NOTABLE_TILT = 3  # degrees
@@ -32,6 +34,7 @@ class Card:
     panels: list[PackedPanel]
     legends: dict[str, dict[int, Key]]
     volume: dict[str, Any]
+    vessels: dict[str, Any]
     is_microscopic: bool
 
 
@@ -56,13 +59,19 @@ class CardMaker:
         """`with_scan` puts the scan's slices into the viewer."""
         arrays = self._read(self.cases[case])
         with ThreadPoolExecutor(1) as beside:
-            figures = beside.submit(figures_of, arrays.grid, arrays.mask, arrays.reference, self.labels)
+            measured = beside.submit(self._measure, arrays)
             scene = make_scene(*arrays, labels=self.labels, window=self.window)
             panels = pack_panels(scene, _PICTURES_BUDGET / len(self.cases))
             volume = self._volume(scene, with_scan and scene.scan is not None)
         legends = {overlay.name: overlay.legend for overlay in scene.overlays}
         facts = _facts(arrays.grid, scene)
-        return Card(figures.result(), facts, panels, legends, volume, scene.grid.is_microscopic)
+        figures, vessels = measured.result()
+        return Card(figures, facts, panels, legends, volume, vessels, scene.grid.is_microscopic)
+
+    def _measure(self, arrays: _Arrays) -> tuple[Figures, dict[str, Any]]:
+        measurement = measure_vessels(arrays.grid, arrays.mask, self.labels)
+        figures = figures_of(arrays.grid, arrays.mask, arrays.reference, self.labels, measurement)
+        return figures, pack_vessels(measurement, arrays.grid, _VESSELS_BUDGET / len(self.cases))
 
     def volume_with_scan(self, case: str) -> dict[str, Any]:
         scene = make_scene(*self._read(self.cases[case]), labels=self.labels, window=self.window)

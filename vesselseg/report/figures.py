@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from vesselseg.analysis.measurements.tables import measure_mask
+from vesselseg.analysis.measurements.tables import Measurement, measure_mask
 from vesselseg.analysis.metrics.scores import Scores, score_pair
 from vesselseg.analysis.sparse.pieces import label_pieces
 from vesselseg.analysis.sparse.voxels import VoxelSet, nonzero_points
@@ -57,16 +57,27 @@ class Figures:
         return fmean(defined) if defined else math.nan
 
 
-def figures_of(grid: Grid, mask: np.ndarray, reference: np.ndarray | None, labels: Labels | None) -> Figures:
-    """Measure the mask with all its classes as one, and score it class by class."""
+def measure_vessels(grid: Grid, mask: np.ndarray, labels: Labels | None) -> Measurement | None:
+    """None for a mask that floods the scan."""
+    share = np.count_nonzero(is_vessel(mask, labels.ignore if labels else None)) / mask.size
+    return measure_mask(Scan(mask, grid), labels=labels) if share <= FLOODED else None
+
+
+def figures_of(
+    grid: Grid,
+    mask: np.ndarray,
+    reference: np.ndarray | None,
+    labels: Labels | None,
+    measurement: Measurement | None,
+) -> Figures:
+    """The mask's sizes with all its classes as one, and its scores class by class."""
     ignore = labels.ignore if labels else None
     counts = {value: count for value, count in count_classes(mask).items() if value != ignore}
     count = sum(counts.values())
     share, length, pieces, inner = count / mask.size, math.nan, math.nan, math.nan
-    if share <= FLOODED:
-        vessels = is_vessel(mask, ignore)
-        summary = measure_mask(Scan(vessels.view(np.uint8), grid)).summary
-        length, pieces, inner = summary["length_mm"], summary["pieces"], _count_inner_pieces(vessels)
+    if measurement:
+        length, pieces = measurement.summary["length_mm"], measurement.summary["pieces"]
+        inner = _count_inner_pieces(is_vessel(mask, ignore))
     classes = tuple(class_name(value, labels) for value in counts)
     by_class = None
     if reference is not None:

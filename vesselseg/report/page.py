@@ -21,7 +21,7 @@ def render_page(
     return fill_template(
         "vesselseg.report",
         "page",
-        ["unpack.js", "page.js"],
+        ["unpack.js", "straightened.js", "page.js"],
         cases=[(printable(case), cards[case], texts) for case, texts in reasons.items()],
         suspects=sum(map(bool, reasons.values())),
         failed=[printable(case) for case in failed],

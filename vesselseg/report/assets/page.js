@@ -5,6 +5,7 @@ const layerButtons = [...byId("layers").children];
 const cardOf = (row) => byId(row.dataset.card).content;
 const layersOf = (card) => ["Errors", "Mask", "Scan"].filter((name) => card.querySelector(`[data-layer=${name}]`));
 const viewer = new Viewer(byId("panes"));
+const straightened = new Straightened(viewer);
 let chosenRow;
 let viewedRow; // whose case the viewer holds
 let newestRequest;
@@ -40,17 +41,21 @@ async function showInViewer(row, layer) {
   if (isNewCase) {
     Object.assign(byId("loading"), { hidden: false, textContent: `Loading ${row.querySelector(".name").textContent}…` });
     byId("position").textContent = byId("viewer-status").textContent = "";
+    byId("vessel-view").hidden = true;
     await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve))); // so that the sign is seen
     if (request !== newestRequest) return;
   }
-  const packed = JSON.parse(cardOf(row).querySelector("script").textContent);
+  const { packed, vessels } = JSON.parse(cardOf(row).querySelector("script").textContent);
   const volume = { ...packed, ...(await unpackOverlay(packed, layer)), scan: isNewCase ? await unpackScan(packed) : viewer.volume.scan };
+  const centrelines = isNewCase && (await Straightened.unpack(vessels, packed));
   if (request !== newestRequest) return;
   viewedRow = row;
   viewer.opacity = layer === "Scan" ? 0 : volume.scan ? 0.75 : 1;
   viewer.levels = [0, layer === "Errors" ? 420 : 255]; // so that no unmarked vessel is as white as a found one
   if (isNewCase) viewer.show(volume);
   else viewer.replace(volume);
+  if (isNewCase) straightened.show(centrelines, vessels.leftOut);
+  else straightened.draw();
   byId("position").textContent = viewer.describeCursor();
   byId("viewer-status").textContent = describeScan(packed);
   byId("loading").hidden = true;
@@ -94,7 +99,7 @@ function onKey(event) {
   if (event.key === "Enter" && rows.includes(event.target)) choose(event.target);
   const sideways = event.target.matches("input") ? {} : { ArrowRight: 1, ArrowLeft: -1 };
   const step = { ArrowDown: 1, ArrowUp: -1, ...sideways }[event.key];
-  if (!step || rows.length < 2 || event.target.matches("select") || event.altKey || event.ctrlKey || event.metaKey) return;
+  if (!step || rows.length < 2 || event.target.matches("select, [type=range]") || event.altKey || event.ctrlKey || event.metaKey) return;
   event.preventDefault();
   const listed = [...byId("cases").tBodies[0].rows].filter((row) => !row.hidden);
   const next = listed[listed.indexOf(chosenRow) + step];
@@ -133,6 +138,6 @@ byId("toggle-viewer").addEventListener("click", ({ target }) => {
   byId("viewer").hidden = !isOpening;
   target.setAttribute("aria-expanded", isOpening);
   showLayer();
-  if (isOpening) byId("chosen").scrollIntoView();
+  if (isOpening) target.scrollIntoView();
 });
 if (rows.length) choose(rows[0]);

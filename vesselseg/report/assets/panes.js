@@ -12,6 +12,12 @@ const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const against = (axis) => AXES.map((other) => (other === axis ? -1 : 0));
 const rgba = (red, green, blue, alpha) => red | (green << 8) | (blue << 16) | (alpha << 24);
 
+function strokeLines(context, strokeStyle, lineWidth, ...lines) {
+  context.beginPath();
+  for (const line of lines) line.forEach(([x, y], index) => context[index ? "lineTo" : "moveTo"](x, y));
+  Object.assign(context, { strokeStyle, lineWidth }).stroke();
+}
+
 // A canvas that looks at `camera.centre`. `right` and `down` are the screen's directions in the volume.
 class Pane {
   constructor(viewer, element, camera) {
@@ -66,9 +72,10 @@ class Pane {
     const { cursor, marks } = this.viewer;
     const [x, y] = this.toScreen(cursor);
     const arms = [[1, 0], [-1, 0], [0, 1], [0, -1]];
-    this.stroke("#4de6b3c0", 1, ...arms.map(([u, v]) => [[x + 9 * u, y + 9 * v], [x + this.arm * u, y + this.arm * v]]));
-    for (const { ball, box, radius, colour } of marks) {
-      if (box && this.cuts(box)) this.stroke(colour, 1.5, ...edgesOf(box).map((edge) => edge.map((point) => this.toScreen(point))));
+    strokeLines(this.context, "#4de6b3c0", 1, ...arms.map(([u, v]) => [[x + 9 * u, y + 9 * v], [x + this.arm * u, y + this.arm * v]]));
+    for (const { line, ball, box, radius, colour } of marks) {
+      if (line && this === this.viewer.solid) strokeLines(this.context, colour, 2, line.map((point) => this.toScreen(point)));
+      if (box && this.cuts(box)) strokeLines(this.context, colour, 1.5, ...edgesOf(box).map((edge) => edge.map((point) => this.toScreen(point))));
       const across = ball && radius ** 2 - this.distanceTo(ball) ** 2;
       if (across > 0) {
         this.context.beginPath();
@@ -76,12 +83,6 @@ class Pane {
         Object.assign(this.context, { strokeStyle: colour, lineWidth: 1.5 }).stroke();
       }
     }
-  }
-
-  stroke(strokeStyle, lineWidth, ...lines) {
-    this.context.beginPath();
-    for (const line of lines) line.forEach(([x, y], index) => this.context[index ? "lineTo" : "moveTo"](x, y));
-    Object.assign(this.context, { strokeStyle, lineWidth }).stroke();
   }
 
   // The letter of the patient's side at each edge.

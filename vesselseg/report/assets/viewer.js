@@ -18,7 +18,7 @@ class Viewer extends EventTarget {
   levels = [0, 255]; // the greys shown as black and as white
   isThick = false;
   brush; // { radius, colour }
-  layers = {}; // by name, lists of marks: { ball, radius } or { box }, each with a colour
+  layers = {}; // by name, lists of marks: { ball, radius }, { box } or, for 3D only, { line }, each with a colour
   version = 0;
 
   constructor(root) {
@@ -92,7 +92,7 @@ class Viewer extends EventTarget {
   resetView() {
     Object.assign(this.slices[0].camera, { zoom: 1, centre: this.volume.shape.map((size) => (size - 1) / 2) });
     Object.assign(this.solid.camera, { zoom: 1, centre: this.middle });
-    this.solid.look(0, this.volume.sided ? 15 : 70);
+    this.solid.look(0, this.volume.sided ? 15 : -70);
     this.redraw();
   }
 
