@@ -17,7 +17,7 @@ import pandas as pd
 from timing import run_command, run_python
 
 from vesselseg import annotate_accept, annotate_next, annotate_start, draft_scan, load_model
-from vesselseg.annotation.project.desk import ITK_SNAP
+from vesselseg.annotation.project.editor_files import ITK_SNAP
 from vesselseg.annotation.project.folder import read_project
 from vesselseg.annotation.project.labelling import correction
 from vesselseg.datasets.finding import find_masks, find_scans
@@ -43,12 +43,14 @@ def run_loop(dataset: Path, project: Path, choice: str, seed: int, options: argp
     for number in range(options.rounds + 1):
         cases = lots[number * options.count :][: options.count] if choice == "random" else ()
         if number:
-            desks = annotate_next(project, count=options.count, cases=cases, **training).done
+            case_folders = annotate_next(project, count=options.count, cases=cases, **training).done
         else:
-            desks = annotate_start(project, dataset / "imagesTr", count=options.count, cases=cases).done
-        for case, desk in desks.items():
-            shutil.copyfile(truth[case], desk / ITK_SNAP.format(case))
-        batch = [label.correction for label in annotate_accept(project, list(desks)).done.values()]
+            case_folders = annotate_start(
+                project, dataset / "imagesTr", count=options.count, cases=cases
+            ).done
+        for case, case_folder in case_folders.items():
+            shutil.copyfile(truth[case], case_folder / ITK_SNAP.format(case))
+        batch = [label.correction for label in annotate_accept(project, list(case_folders)).done.values()]
         held_out = held_out_corrections(dataset, project)
         figures = {"batch": np.mean(batch), "held_out": np.mean(held_out), "worst_held_out": max(held_out)}
         rows.append({"choice": choice, "seed": seed, "round": number} | figures)
@@ -89,8 +91,8 @@ def time_round(dataset: Path, folder: Path) -> None:
     print(f"annotate next:   {run_command('annotate', 'next', project)}", flush=True)
     code = "import sys, vesselseg; vesselseg.annotate_next(sys.argv[1])"
     print(f"annotate_next(): {run_python(code, copy)}", flush=True)
-    for desk in sorted(project.glob("to_correct/*"))[:1]:
-        print(f"annotate accept: {run_command('annotate', 'accept', project, desk.name)}")
+    for case_folder in sorted(project.glob("to_correct/*"))[:1]:
+        print(f"annotate accept: {run_command('annotate', 'accept', project, case_folder.name)}")
     print(f"annotate status: {run_command('annotate', 'status', project)}")
     print(f"annotate finish: {run_command('annotate', 'finish', project)}")
 

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from safetensors.numpy import load_file
 
-from vesselseg.annotation.project.desk import ITK_SNAP
+from vesselseg.annotation.project.editor_files import ITK_SNAP
 from vesselseg.phantoms.dataset import write_phantom_dataset
 
 # Checkpoints come every 30 s in real use. Here they come often, so that kills also land inside them.
@@ -91,7 +91,7 @@ def survives(words: list[object], output: Path, kills: int) -> bool:
 
 def correct_drafts(project: Path, labels: Path) -> list[str]:
     """True labels stand in for a person's corrections. Gives the cases."""
-    cases = sorted(desk.name for desk in project.glob("to_correct/*"))
+    cases = sorted(case_folder.name for case_folder in project.glob("to_correct/*"))
     for case in cases:
         shutil.copyfile(labels / f"{case}.nii.gz", project / "to_correct" / case / ITK_SNAP.format(case))
     return cases

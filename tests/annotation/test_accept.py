@@ -79,10 +79,10 @@ def test_a_correction_that_is_not_read_is_named_and_the_draft_is_no_label(projec
 
 @pytest.mark.parametrize("name", ["a.img", "a.nhdr", "a.mhd"])
 def test_a_header_with_its_voxels_is_one_correction(project, name):
-    desk = project / "to_correct" / "a"
-    image = sitk.ReadImage(desk / ITK_SNAP)
+    case_folder = project / "to_correct" / "a"
+    image = sitk.ReadImage(case_folder / ITK_SNAP)
     image[CORNER] = 1
-    sitk.WriteImage(image, desk / name)
+    sitk.WriteImage(image, case_folder / name)
     assert annotate_accept(project, "a").done["a"].added == 1
 
 

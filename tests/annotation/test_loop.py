@@ -67,12 +67,12 @@ def test_next_learns_from_accepted_labels_and_hands_out_a_models_draft(root, pro
     assert len(list(project.glob("work/predictions/*.nii.gz"))) == 3
     assert column(project, "origin")[case] == "model"
     drafted, truth = (
-        voxels_of(opened.desk(case) / f"{case}.seg.nrrd"),
+        voxels_of(opened.case_folder(case) / f"{case}.seg.nrrd"),
         voxels_of(root / "truth" / f"{case}.nii.gz"),
     )
     assert 2 * (drafted & truth).sum() / (drafted.sum() + truth.sum()) > 0.7
 
-    assert (opened.desk(case) / "places.csv").exists()
+    assert (opened.case_folder(case) / "places.csv").exists()
 
     before = contents(project)
     assert main(["annotate", "next", project, "-n", 1]) == main(["annotate", "status", project]) == 0

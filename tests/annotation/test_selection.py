@@ -14,7 +14,7 @@ from vesselseg.annotation.selection.clustering import (
     histograms,
     intensity_quantiles,
 )
-from vesselseg.annotation.selection.doubt import find_doubt
+from vesselseg.annotation.selection.uncertainty import estimate_uncertainty
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 
@@ -86,7 +86,7 @@ def test_a_faint_branch_matters_more_than_an_unsure_wall():
     probabilities[:, 8:13, 8:13] = 100
     probabilities[:, 9:12, 8:13] = 255
     probabilities[25:31, 28, 28] = 120
-    doubt = find_doubt((probabilities > 127).view(np.uint8), probabilities, 0.5, GRID)
+    doubt = estimate_uncertainty((probabilities > 127).view(np.uint8), probabilities, 0.5, GRID)
     assert doubt.places[0].voxel in [(27, 28, 28), (28, 28, 28)]
     assert doubt.places[0].question == "vessel missed?"
     unsure = (400 * 100 + 6 * 120) / 255
@@ -96,16 +96,18 @@ def test_a_faint_branch_matters_more_than_an_unsure_wall():
 def test_doubt_is_measured_from_the_models_threshold():
     probabilities = np.full(GRID.shape, 60, np.uint8)
     probabilities[:, 9:12, 9:12] = 255
-    doubt = find_doubt((probabilities > 230).view(np.uint8), probabilities, 0.9, GRID)
+    doubt = estimate_uncertainty((probabilities > 230).view(np.uint8), probabilities, 0.9, GRID)
     assert (doubt.uncertainty, doubt.places) == (0, [])
 
 
 def test_doubt_between_classes_and_of_an_empty_mask():
     probabilities, mask = np.zeros((*GRID.shape, 2), np.uint8), np.zeros(GRID.shape, np.uint8)
-    assert find_doubt(mask, probabilities, 0.5, GRID).uncertainty == 1
+    assert estimate_uncertainty(mask, probabilities, 0.5, GRID).uncertainty == 1
     probabilities[:, 5, 5], mask[:, 5, 5] = (255, 0), 1
     probabilities[20, 5, 5] = (135, 120)
-    assert [place.voxel for place in find_doubt(mask, probabilities, 0.5, GRID).places] == [(20, 5, 5)]
+    assert [place.voxel for place in estimate_uncertainty(mask, probabilities, 0.5, GRID).places] == [
+        (20, 5, 5)
+    ]
 
 
 @given(st.integers(0, 1000), st.sampled_from(["LPS", "RAS"]))

@@ -10,9 +10,9 @@ import tifffile
 from annotation_projects import AFFINE, SHAPE, column, contents, tube_scan, voxels_of, write_scans
 
 from vesselseg import annotate_accept, annotate_finish, annotate_start
-from vesselseg.annotation.project.desk import write_desk
+from vesselseg.annotation.project.editor_files import write_editor_files
 from vesselseg.annotation.project.folder import locked, read_project
-from vesselseg.annotation.selection.doubt import Doubt, Place
+from vesselseg.annotation.selection.uncertainty import MaskUncertainty, Place
 from vesselseg.classical.draft import draft
 from vesselseg.cli.main import main
 from vesselseg.datasets.dataset import load_dataset
@@ -53,29 +53,31 @@ def test_itk_sees_the_scan_and_both_drafts_on_one_grid(tmp_path, kind):
         (scans / "a.json").write_text('{"spacing": [1.2, 1, 1], "unit": "micron"}')
     else:
         sitk.WriteImage(sitk.GetImageFromArray(scan.voxels.T), scans / "a.mhd")
-    desk = annotate_start(tmp_path / "project", scans, classes=["artery", "vein"]).done["a"]
+    case_folder = annotate_start(tmp_path / "project", scans, classes=["artery", "vein"]).done["a"]
     shutil.rmtree(scans)
 
     image, *drafts = (
-        sitk.ReadImage(desk / f"a{end}") for end in ("_scan.nii.gz", ".seg.nrrd", "_itksnap.nii.gz")
+        sitk.ReadImage(case_folder / f"a{end}") for end in ("_scan.nii.gz", ".seg.nrrd", "_itksnap.nii.gz")
     )
     assert np.array_equal(sitk.GetArrayFromImage(image).T, scan.voxels)
     for one in drafts:
         assert one.GetOrigin() + one.GetSpacing() == pytest.approx(image.GetOrigin() + image.GetSpacing())
         assert one.GetDirection() == pytest.approx(image.GetDirection(), abs=1e-5)
         assert (truth == sitk.GetArrayFromImage(one).T).mean() > 0.98
-    segments = slicerio.read_segmentation(str(desk / "a.seg.nrrd"), skip_voxels=True)["segments"]
+    segments = slicerio.read_segmentation(str(case_folder / "a.seg.nrrd"), skip_voxels=True)["segments"]
     assert [segment["name"] for segment in segments] == ["artery", "vein", "ignore"]
 
     drafts[1][0, 0, 0] = 2
-    sitk.WriteImage(drafts[1], desk / "a_itksnap.nii.gz")
+    sitk.WriteImage(drafts[1], case_folder / "a_itksnap.nii.gz")
     assert annotate_accept(tmp_path / "project", "a").done["a"].added == 1
     assert load_dataset(tmp_path / "project").faults == []
 
 
 def test_places_are_listed_in_patient_coordinates(tmp_path):
-    doubt = Doubt(uncertainty=0.1, places=[Place(voxel=(6, 12, 10), question="vessel missed?", weight=3)])
-    write_desk(tmp_path, "a", *tube_scan(0), Labels(names={"vessel": 1, "ignore": 2}), doubt)
+    doubt = MaskUncertainty(
+        uncertainty=0.1, places=[Place(voxel=(6, 12, 10), question="vessel missed?", weight=3)]
+    )
+    write_editor_files(tmp_path, "a", *tube_scan(0), Labels(names={"vessel": 1, "ignore": 2}), doubt)
     assert list(pd.read_csv(tmp_path / "places.csv").loc[0, "r_mm":"k"]) == [4, 3, 17, 6, 12, 10]
     (point,) = json.loads((tmp_path / "places.mrk.json").read_text())["markups"][0]["controlPoints"]
     in_lps = sitk.ReadImage(tmp_path / "a_scan.nii.gz").TransformIndexToPhysicalPoint((6, 12, 10))

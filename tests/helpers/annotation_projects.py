@@ -49,13 +49,13 @@ def edited_draft(project, case, *voxels):
 
 
 def save_in_editor(project, case, voxels, name):
-    desk = project / "to_correct" / case
-    grid = read_grid(desk / f"{case}_scan.nii.gz")
+    case_folder = project / "to_correct" / case
+    grid = read_grid(case_folder / f"{case}_scan.nii.gz")
     if name.endswith(".seg.nrrd"):
-        write_segmentation(desk / name, voxels, grid, read_project(project).labels)
+        write_segmentation(case_folder / name, voxels, grid, read_project(project).labels)
     else:
-        write_nifti(desk / name, voxels, grid)
-    return desk / name
+        write_nifti(case_folder / name, voxels, grid)
+    return case_folder / name
 
 
 def column(project, name):

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from vesselseg.annotation.project.checked import inside_box, inside_roi, read_rois
-from vesselseg.annotation.project.desk import editor_grid, read_drawing
+from vesselseg.annotation.project.editor_files import editor_grid, read_drawing
 from vesselseg.annotation.project.folder import Project, open_project
 from vesselseg.annotation.project.labelling import record_label, refuse_model_made
 from vesselseg.annotation.project.saved import (
     files_below,
-    name_on_desk,
+    name_in_case_folder,
     refuse_misplaced,
     refuse_other_cases_file,
     saved_files,
@@ -87,7 +87,7 @@ def annotate_accept(
             acceptance = record_label(opened, case, drawn, source, checked=checked, replace=bool(file))
             if record.handout:
                 record.handout.seen |= {
-                    name_on_desk(opened, case, path): digest for path, digest in saved.items()
+                    name_in_case_folder(opened, case, path): digest for path, digest in saved.items()
                 }
             opened.save()
             return acceptance
@@ -97,12 +97,15 @@ def annotate_accept(
 
 def corrected_drawing(project: Project, case: str, saved: list[Path], grid: Grid) -> tuple[str, np.ndarray]:
     """The name and voxels of the one file that differs from the draft; else those of the draft."""
-    record, files = project.state.cases[case], {name_on_desk(project, case, path): path for path in saved}
+    record, files = (
+        project.state.cases[case],
+        {name_in_case_folder(project, case, path): path for path in saved},
+    )
     if record.label and not (record.handout and saved):
-        if project.desk(case).is_dir():
+        if project.case_folder(case).is_dir():
             refuse_misplaced(project, case)
         return record.label.source, project.read(project.folder / record.label.drawn, grid)
-    if not (record.handout and project.desk(case).is_dir()):
+    if not (record.handout and project.case_folder(case).is_dir()):
         raise InputError(
             "It is not handed out. Ask `start` or `next` for it with --case, or give its label with --file."
         )
@@ -128,7 +131,7 @@ def corrected_drawing(project: Project, case: str, saved: list[Path], grid: Grid
     if len(edited) > 1:
         raise InputError(
             f"{' and '.join(edited)} were both edited, and differ. Bring all corrections into one of them,"
-            f" and name it: --file {project.desk(case) / next(iter(edited))}, for example."
+            f" and name it: --file {project.case_folder(case) / next(iter(edited))}, for example."
         )
     if not edited:
         refuse_misplaced(project, case)
@@ -139,7 +142,7 @@ def _checked(
     project: Project, case: str, boxes: Sequence[Sequence[int]], regions: list[Path], grid: Grid
 ) -> np.ndarray | None:
     parts = [inside_box(box, grid) for box in boxes]
-    markups = [path for path in files_below(project.desk(case)) if path.name.endswith(".mrk.json")]
+    markups = [path for path in files_below(project.case_folder(case)) if path.name.endswith(".mrk.json")]
     for path in dict.fromkeys([*regions, *markups]):
         if path.suffix.lower() != ".json":
             parts.append(read_drawing(path, grid, None) != 0)

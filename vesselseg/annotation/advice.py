@@ -1,6 +1,13 @@
 """What the user should do next, in words and commands."""
 
-from vesselseg.annotation.project.desk import ITK_SNAP, LABEL_NAMES, PLACES, PLACES_TABLE, SCAN, SLICER
+from vesselseg.annotation.project.editor_files import (
+    ITK_SNAP,
+    LABEL_NAMES,
+    PLACES,
+    PLACES_TABLE,
+    SCAN,
+    SLICER,
+)
 from vesselseg.annotation.project.folder import Project, read_project
 from vesselseg.annotation.project.scan_faults import check_scans
 from vesselseg.annotation.status import case_state
@@ -34,20 +41,23 @@ def _annotate(action: str, project: Project, *words: str) -> str:
 
 def _how_to_correct(project: Project, cases: list[str], edited: list[str]) -> list[str]:
     first = cases[0]
-    scan, desk = SCAN.format(first), project.desk(first)
+    scan, case_folder = SCAN.format(first), project.case_folder(first)
     lines = [
         "Next: correct these drafts, and save them in place.",
-        *(f"  {project.desk(case)}" + " (saved, but not accepted)" * (case in edited) for case in cases),
+        *(
+            f"  {project.case_folder(case)}" + " (saved, but not accepted)" * (case in edited)
+            for case in cases
+        ),
         f"In 3D Slicer, drop in {scan} and {SLICER.format(first)} and use the Segment Editor.",
         f"In ITK-SNAP, open {scan}, the segmentation {ITK_SNAP.format(first)} and {LABEL_NAMES}.",
     ]
-    if any((project.desk(case) / PLACES).exists() for case in cases):
+    if any((project.case_folder(case) / PLACES).exists() for case in cases):
         lines.append(f"Look first at the places in {PLACES} or {PLACES_TABLE}.")
     return [
         *lines,
         "A part of a scan is enough: save a Slicer ROI around it into the case's folder, or paint the rest",
         "with `ignore`, or add --box below. Hand each case back, changed or not:",
-        _annotate("accept", project, str(desk) if first.startswith("-") else first),
+        _annotate("accept", project, str(case_folder) if first.startswith("-") else first),
     ]
 
 

@@ -27,7 +27,7 @@ def annotate_drop(project: PathLike, cases: str | Sequence[str]) -> list[str]:
             places = (
                 opened.scan,
                 opened.label,
-                opened.desk,
+                opened.case_folder,
                 opened.history,
                 opened.own_mask,
                 opened.brain_mask,

@@ -12,7 +12,7 @@ from vesselseg.annotation.project.handout import asked_for, hand_out
 from vesselseg.annotation.project.intake import cohort_of
 from vesselseg.annotation.project.scan_faults import check_scans
 from vesselseg.annotation.project.state import Training
-from vesselseg.annotation.selection.doubt import Doubt, find_doubt
+from vesselseg.annotation.selection.uncertainty import MaskUncertainty, estimate_uncertainty
 from vesselseg.annotation.status import warn_of_unused
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.errors import InputError
@@ -96,20 +96,20 @@ def annotate_next(
         uncertainty = {case: doubt.uncertainty for case, doubt in doubts.done.items()}
         chosen = list(uncertainty) if cases else cohort.most_instructive(uncertainty, missing)
 
-        def draft(case: str, scan: Scan) -> tuple[np.ndarray, Doubt]:
+        def draft(case: str, scan: Scan) -> tuple[np.ndarray, MaskUncertainty]:
             return opened.read(opened.prediction(case), scan.grid), doubts.done[case]
 
         outcome = hand_out(opened, chosen, draft)
         return Outcome(outcome.done, doubts.failed | outcome.failed)
 
 
-def _predict(project: Project, cases: Sequence[str], device: str) -> Outcome[Doubt]:
+def _predict(project: Project, cases: Sequence[str], device: str) -> Outcome[MaskUncertainty]:
     """Predictions are kept until the next training, so a stopped command repeats none."""
     from vesselseg.inference.loading import load_model
 
     model = load_model(project.model(project.round), device=device)
 
-    def predict(case: str) -> Doubt:
+    def predict(case: str) -> MaskUncertainty:
         if not (project.prediction(case).exists() and project.prediction(case, ".json").exists()):
             scan = read_scan(project.scan(case))
             region, prepared = project.region(case, scan), model.prepare([scan], case)
@@ -117,9 +117,9 @@ def _predict(project: Project, cases: Sequence[str], device: str) -> Outcome[Dou
             for warning in found.warnings:
                 logger.warning("%s: %s", case, warning)
             threshold = model.postprocessing.threshold
-            doubt = find_doubt(found.mask, np.asarray(found.probabilities), threshold, found.grid)
+            doubt = estimate_uncertainty(found.mask, np.asarray(found.probabilities), threshold, found.grid)
             found.save(project.prediction(case))  # named only now that any brain mask is made
             write_json(project.prediction(case, ".json"), doubt.model_dump())
-        return read_json(project.prediction(case, ".json"), Doubt)
+        return read_json(project.prediction(case, ".json"), MaskUncertainty)
 
     return run_cases(predict, cases, title="Segmenting", workers=2)

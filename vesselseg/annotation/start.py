@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vesselseg.annotation.project.desk import read_drawing
+from vesselseg.annotation.project.editor_files import read_drawing
 from vesselseg.annotation.project.folder import STATE_FILE, Project, locked, read_project
 from vesselseg.annotation.project.handout import asked_for, hand_out
 from vesselseg.annotation.project.intake import cohort_of, read_quantiles, take_in

@@ -12,7 +12,7 @@ from vesselseg.analysis.sparse.arrays import means_by, norm, ranks_by, unit
 from vesselseg.analysis.sparse.voxels import STEPS
 from vesselseg.annotation.editor.branches import pieces_of
 from vesselseg.annotation.editor.volume import Point, Volume
-from vesselseg.annotation.selection.doubt import find_doubt
+from vesselseg.annotation.selection.uncertainty import estimate_uncertainty
 from vesselseg.geometry.grid import Grid
 
 _OF_EACH_KIND = 40
@@ -55,7 +55,7 @@ def _doubts(volume: Volume) -> list[Place]:
     if volume.probability is None:
         return []
     grid = Grid(volume.shape[::-1], np.diag([*volume.spacing[::-1], 1]))  # transposed, as scans are stored
-    doubt = find_doubt(volume.mask.T, volume.probability.T, 0.5, grid)
+    doubt = estimate_uncertainty(volume.mask.T, volume.probability.T, 0.5, grid)
     return [Place(place.voxel[::-1], f"The model is unsure: {place.question}") for place in doubt.places]
 
 

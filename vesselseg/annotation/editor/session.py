@@ -14,7 +14,7 @@ from vesselseg.annotation.editor.history import History, Kind, Step
 from vesselseg.annotation.editor.places import Place, find_places
 from vesselseg.annotation.editor.sources import Source
 from vesselseg.annotation.editor.volume import Volume
-from vesselseg.annotation.project.desk import editor_grid
+from vesselseg.annotation.project.editor_files import editor_grid
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import nearest_layout

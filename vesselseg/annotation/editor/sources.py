@@ -16,7 +16,7 @@ from nibabel.filebasedimages import ImageFileError
 from vesselseg.annotation.accept import annotate_accept, corrected_drawing
 from vesselseg.annotation.editor.places import Place
 from vesselseg.annotation.project.checked import read_rois
-from vesselseg.annotation.project.desk import PLACES_TABLE, SLICER, editor_grid
+from vesselseg.annotation.project.editor_files import PLACES_TABLE, SLICER, editor_grid
 from vesselseg.annotation.project.folder import read_project
 from vesselseg.annotation.project.saved import files_below, saved_files
 from vesselseg.annotation.project.scan_faults import check_scans
@@ -86,7 +86,9 @@ class ProjectSource:
         check_scans(project, locked=False)
         self._folder = project.folder
         handed_out = [
-            name for name, one in project.state.cases.items() if one.handout and project.desk(name).is_dir()
+            name
+            for name, one in project.state.cases.items()
+            if one.handout and project.case_folder(name).is_dir()
         ]
         self.names = [name for name in project.named(cases) or handed_out if name not in project.faults]
         if lacking := [name for name in self.names if name not in handed_out]:
@@ -99,41 +101,47 @@ class ProjectSource:
         return state if state in ("edited", "accepted") else "to do"
 
     def history_folder(self, name: str) -> Path:
-        desk = read_project(self._folder).desk(name)
-        if not desk.is_dir():  # making it would take the case again
-            raise InputError(f"{desk} is gone, so the case was given back.")
-        return desk / _RECORDS
+        case_folder = read_project(self._folder).case_folder(name)
+        if not case_folder.is_dir():  # making it would take the case again
+            raise InputError(f"{case_folder} is gone, so the case was given back.")
+        return case_folder / _RECORDS
 
     def watched(self, name: str) -> list[Path]:
         return [path for path in files_below(self.history_folder(name).parent) if split_ending(path.name)[1]]
 
     def read(self, name: str) -> Case:
         project = read_project(self._folder)
-        desk, grid, label = project.desk(name), project.grid(name), project.state.cases[name].label
+        case_folder, grid, label = (
+            project.case_folder(name),
+            project.grid(name),
+            project.state.cases[name].label,
+        )
         with ThreadPoolExecutor(1) as beside:
             scan = beside.submit(read_scan, project.scan(name))
             saved = [path for path in saved_files(project, name) if path.name != _UNWRITTEN]
             file, mask = corrected_drawing(project, name, saved, grid)
-        is_there = (desk / file).is_file()
+        is_there = (case_folder / file).is_file()
         if is_there and not file.lower().endswith((".seg.nrrd", ".nii", ".nii.gz")):
             raise InputError(
-                f"The editor cannot write {desk / file}. Keep it as .seg.nrrd or .nii.gz instead."
+                f"The editor cannot write {case_folder / file}. Keep it as .seg.nrrd or .nii.gz instead."
             )
-        regions_file = desk / "checked_in_editor.mrk.json"
+        regions_file = case_folder / "checked_in_editor.mrk.json"
         others = [
-            path for path in files_below(desk) if path.name.endswith(".mrk.json") and path != regions_file
+            path
+            for path in files_below(case_folder)
+            if path.name.endswith(".mrk.json") and path != regions_file
         ]
         return Case(
             scan=scan.result(),
             mask=mask,
             labels=project.labels,
-            target=desk / (file if is_there else SLICER.format(name)),
+            target=case_folder / (file if is_there else SLICER.format(name)),
             target_grid=editor_grid(grid),
             regions_file=regions_file,
-            unwritten_mark=desk / _UNWRITTEN,
+            unwritten_mark=case_folder / _UNWRITTEN,
             probability=read_probability(project.draft(name).with_name("probabilities.nii.gz"), grid),
             region=project.region(name, scan.result()),
-            doubts=_read_doubts(desk / PLACES_TABLE),
+            doubts=_read_doubts(case_folder / PLACES_TABLE),
             has_checked_region=bool(label and label.region) or any(map(read_rois, others)),
         )
 

@@ -66,7 +66,7 @@ class Project:
     def brain_mask(self, case: str) -> Path:
         return self.folder / "brain_masks" / f"{case}.nii.gz"
 
-    def desk(self, case: str) -> Path:
+    def case_folder(self, case: str) -> Path:
         """The folder in which a person corrects the case. No command writes to it once it exists."""
         return self.folder / "to_correct" / case
 
@@ -105,7 +105,7 @@ class Project:
 
     def is_taken(self, case: str) -> bool:
         """Whether it is labelled or with a person. Deleting a case's folder gives the case back."""
-        return bool(self.state.cases[case].label) or self.desk(case).exists()
+        return bool(self.state.cases[case].label) or self.case_folder(case).exists()
 
     def waiting(self) -> list[str]:
         """The cases that may be handed out."""

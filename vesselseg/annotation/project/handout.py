@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vesselseg.annotation.project.desk import write_desk
+from vesselseg.annotation.project.editor_files import write_editor_files
 from vesselseg.annotation.project.folder import Project
 from vesselseg.annotation.project.state import Handout
 from vesselseg.batch import Outcome, run_cases
@@ -16,10 +16,10 @@ from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.scans import Scan, read_scan
 
 if TYPE_CHECKING:
-    from vesselseg.annotation.selection.doubt import Doubt
+    from vesselseg.annotation.selection.uncertainty import MaskUncertainty
 
 # From a case's name and scan: its draft, and the doubt of the model that made it, if one did.
-Drafter = Callable[[str, Scan], tuple[np.ndarray, "Doubt | None"]]
+Drafter = Callable[[str, Scan], tuple[np.ndarray, "MaskUncertainty | None"]]
 
 
 def asked_for(project: Project, cases: Sequence[str]) -> list[str]:
@@ -28,7 +28,7 @@ def asked_for(project: Project, cases: Sequence[str]) -> list[str]:
     for case in names:
         if case in project.faults:
             raise InputError(f"{case}: {project.faults[case]}")
-        if project.state.cases[case].label and not project.desk(case).exists():
+        if project.state.cases[case].label and not project.case_folder(case).exists():
             raise InputError(
                 f"{case} has a label. Correct a copy of {project.label(case)}, and accept it with --file."
             )
@@ -48,7 +48,7 @@ def hand_out(project: Project, cases: Sequence[str], drafter: Drafter) -> Outcom
             round=project.round,
             origin="model" if doubt else "filter",
             uncertainty=doubt.uncertainty if doubt else None,
-            seen=write_desk(unfinished / case, case, scan, draft, project.labels, doubt),
+            seen=write_editor_files(unfinished / case, case, scan, draft, project.labels, doubt),
         )
 
     built = run_cases(build, cases, title="Drafting")
@@ -56,6 +56,6 @@ def hand_out(project: Project, cases: Sequence[str], drafter: Drafter) -> Outcom
         project.state.cases[case].handout = handout
     project.save()  # first: a record without its folder counts for nothing
     for case in built.done:
-        project.desk(case).parent.mkdir(exist_ok=True)
-        (unfinished / case).rename(project.desk(case))
-    return Outcome({case: project.desk(case) for case in built.done}, built.failed)
+        project.case_folder(case).parent.mkdir(exist_ok=True)
+        (unfinished / case).rename(project.case_folder(case))
+    return Outcome({case: project.case_folder(case) for case in built.done}, built.failed)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vesselseg.annotation.project.desk import ITK_SNAP, SCAN, SLICER
+from vesselseg.annotation.project.editor_files import ITK_SNAP, SCAN, SLICER
 from vesselseg.annotation.project.folder import Project
 from vesselseg.errors import InputError
 from vesselseg.io.cases import volumes_in
@@ -27,20 +27,20 @@ def files_below(folder: Path) -> list[Path]:
     return sorted(path for path in found if "/." not in f"/{path.relative_to(folder).as_posix()}")
 
 
-def name_on_desk(project: Project, case: str, path: Path) -> str:
-    return path.relative_to(project.desk(case)).as_posix()
+def name_in_case_folder(project: Project, case: str, path: Path) -> str:
+    return path.relative_to(project.case_folder(case)).as_posix()
 
 
 def saved_files(project: Project, case: str) -> dict[Path, str]:
     """With its digest, each file that may be a drawing and was saved since the hand-out or last accept."""
-    handout, desk = project.state.cases[case].handout, project.desk(case)
-    if not (handout and desk.is_dir()):
+    handout, case_folder = project.state.cases[case].handout, project.case_folder(case)
+    if not (handout and case_folder.is_dir()):
         return {}
-    digests = {path: content_digest(path) for path in _drawings(files_below(desk), case)}
+    digests = {path: content_digest(path) for path in _drawings(files_below(case_folder), case)}
     return {
         path: digest
         for path, digest in digests.items()
-        if handout.seen.get(name_on_desk(project, case, path)) != digest
+        if handout.seen.get(name_in_case_folder(project, case, path)) != digest
     }
 
 
@@ -67,16 +67,19 @@ def refuse_other_cases_file(project: Project, case: str, path: Path) -> None:
 
 def refuse_misplaced(project: Project, case: str) -> None:
     """Before a draft counts as unchanged, look where else its correction may have been saved."""
-    desk, cases = project.desk(case), project.state.cases
-    keep = f"If the draft needs no change, give --file {desk / ITK_SNAP.format(case)}."
+    case_folder, cases = project.case_folder(case), project.state.cases
+    keep = f"If the draft needs no change, give --file {case_folder / ITK_SNAP.format(case)}."
     beside = [
-        path for folder in (desk.parent, project.folder) for path in folder.glob("[!.]*") if path.is_file()
+        path
+        for folder in (case_folder.parent, project.folder)
+        for path in folder.glob("[!.]*")
+        if path.is_file()
     ]
     used = {record.label.source for record in cases.values() if record.label}
     for path in _drawings(beside, case):
         named = [name for name in cases if re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", path.name)]
         if path.name not in used and (case in named or not named):
-            raise InputError(f"{path} may be its correction. If so, move it into {desk}. {keep}")
-    copy = desk / SCAN.format(case)
+            raise InputError(f"{path} may be its correction. If so, move it into {case_folder}. {keep}")
+    copy = case_folder / SCAN.format(case)
     if copy.exists() and not np.array_equal(read_scan(copy).voxels, read_scan(project.scan(case)).voxels):
         raise InputError(f"{copy} was saved over. If it is the correction, name it with --file. {keep}")

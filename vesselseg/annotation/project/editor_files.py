@@ -19,7 +19,7 @@ from vesselseg.io.stamps import content_digest
 from vesselseg.io.tables import write_csv
 
 if TYPE_CHECKING:
-    from vesselseg.annotation.selection.doubt import Doubt, Place
+    from vesselseg.annotation.selection.uncertainty import MaskUncertainty, Place
 
 SCAN, SLICER, ITK_SNAP = "{}_scan.nii.gz", "{}.seg.nrrd", "{}_itksnap.nii.gz"
 LABEL_NAMES, PLACES, PLACES_TABLE = "itksnap_labels.txt", "places.mrk.json", "places.csv"
@@ -33,8 +33,8 @@ def editor_grid(grid: Grid) -> Grid:
     return Grid(grid.shape, affine)
 
 
-def write_desk(
-    folder: Path, case: str, scan: Scan, draft: np.ndarray, labels: Labels, doubt: "Doubt | None"
+def write_editor_files(
+    folder: Path, case: str, scan: Scan, draft: np.ndarray, labels: Labels, doubt: "MaskUncertainty | None"
 ) -> dict[str, str]:
     """Gives the digest of each file to edit. The scan is a copy, so no slip in an editor harms it."""
     grid = editor_grid(scan.grid)

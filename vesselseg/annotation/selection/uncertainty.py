@@ -19,12 +19,14 @@ class Place(BaseModel):
     weight: float  # about as many voxels as may be wrong there, walls aside
 
 
-class Doubt(BaseModel):
+class MaskUncertainty(BaseModel):
     uncertainty: float  # the 1 − Dice that the model itself expects
     places: list[Place]
 
 
-def find_doubt(mask: np.ndarray, probabilities: np.ndarray, threshold: float, grid: Grid) -> Doubt:
+def estimate_uncertainty(
+    mask: np.ndarray, probabilities: np.ndarray, threshold: float, grid: Grid
+) -> MaskUncertainty:
     """`probabilities` are bytes, with a last axis if there are several classes. `threshold` is even odds."""
     per_class = probabilities.reshape(*mask.shape, -1)
     vessel = per_class[..., 0] if per_class.shape[3] == 1 else per_class.sum(axis=3, dtype=np.uint16)
@@ -48,7 +50,9 @@ def find_doubt(mask: np.ndarray, probabilities: np.ndarray, threshold: float, gr
         on_wall |= (mask[beside] != 0) & (vessel[beside] >= sure)
     weights = stride * doubt * np.where(on_wall & (right_class > 1 - _LEAST_DOUBT), _WALL_WEIGHT, 1)
     kept = weights > 0
-    return Doubt(uncertainty=uncertainty, places=_places(points[kept], weights[kept], marked[kept], grid))
+    return MaskUncertainty(
+        uncertainty=uncertainty, places=_places(points[kept], weights[kept], marked[kept], grid)
+    )
 
 
 def _recentred(probability: np.ndarray, threshold: float) -> np.ndarray:
