@@ -3,13 +3,20 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from vesselseg.cli.common import positive_int
+from vesselseg.cli.common import add_channel, add_input, positive_int
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("-i", "--input", type=Path, required=True, metavar="SCANS", help="a scan or a folder")
-    add("-p", "--predictions", type=Path, required=True, help="their masks, which are never changed")
+    add_input(parser)
+    add(
+        "-p",
+        "--predictions",
+        type=Path,
+        nargs="+",
+        required=True,
+        help="their masks, which stay as they are",
+    )
     add(
         "-o",
         "--output",
@@ -23,6 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="names the classes (default: the one beside the masks' folder)",
     )
+    add_channel(parser)
     add("--mask", dest="masks", type=Path, help="add vessels only inside these masks: a file or a folder")
     add_server_flags(parser)
 
@@ -41,6 +49,7 @@ def run(arguments: Namespace) -> int:
         arguments.predictions,
         arguments.output,
         labels=arguments.dataset_json,
+        channel=arguments.channel,
         masks=arguments.masks,
         port=arguments.port,
         browser=arguments.browser,

@@ -139,7 +139,8 @@ def test_brush_eraser_classes_threshold_and_thick_slices(page):
 
     press(page, "d")
     assert "Nothing is marked" in click(page, "axial", (12, 30, 33))
-    press(page, "m")
+    press(page, "m", "f")
+    assert page.locator("[data-pane]:visible").bounding_box() == page.locator("#panes").bounding_box()
     page.check("#and-smaller")
     click(page, "axial", (12, 30, 33))
     assert np.array_equal(shown(page), DRAFT & ~BLOB & ~SPECK)

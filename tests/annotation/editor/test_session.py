@@ -1,6 +1,8 @@
 """Undo, saving, and the hand-over to a project."""
 
 import shutil
+from contextlib import suppress
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -21,6 +23,7 @@ from hypothesis import strategies as st
 
 from vesselseg import annotate_accept, annotate_status
 from vesselseg.annotation.editor.actions import Action
+from vesselseg.annotation.editor.messages import changes, greys, whole_case
 from vesselseg.annotation.editor.session import Session
 from vesselseg.annotation.editor.sources import MaskSource, ProjectSource
 from vesselseg.errors import InputError
@@ -214,3 +217,24 @@ def test_a_checked_box_is_the_very_voxels_that_count_on_an_oblique_grid(tmp_path
     session.accept(whole=True)
     session.close()
     assert np.array_equal(unflipped(read_labels(study / "labelsTr" / "a.nii.gz").voxels), DRAFT)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (30, 20, 1), (2, 40, 3)])
+@pytest.mark.parametrize("value", [0, 300])
+def test_every_tool_works_or_says_why_not_on_a_degenerate_case(tmp_path, shape, value):
+    grid = Grid(shape, np.diag([1e-3, 1e-3, 5e-3, 1]))
+    write_nifti(tmp_path / "scan.nii", np.random.default_rng(0).random(shape, np.float32), grid)
+    write_nifti(tmp_path / "a.nii", np.full(shape, value, np.uint16), grid)
+    session = Session(MaskSource(tmp_path / "scan.nii", tmp_path / "a.nii"), "a")
+    assert len(greys(session.volume)) == np.prod(shape) and whole_case(session)
+    ends = [(0, 0, 0), np.subtract(session.volume.shape, 1).tolist()]
+    for tool in get_args(Action.model_fields["tool"].annotation)[:-2]:
+        for amount in (-0.5, 0.5):
+            with suppress(InputError):
+                action = Action(tool=tool, points=ends, value=value or 1, radius_mm=0.004, amount=amount)
+                changes(session, *session.act(action), "")
+            session.places()
+            while session.history.done:
+                session.act(UNDO)
+    session.close()
+    assert (read_labels(session.case.target).voxels == value).all()

@@ -9,20 +9,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from vesselseg.analysis.metrics.evaluation import find_labels
 from vesselseg.annotation.editor.server import Address, serve
 from vesselseg.annotation.editor.sources import MaskSource, ProjectSource, Source
 from vesselseg.classical.regions import Regions
+from vesselseg.datasets.finding import Sources
 from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike
 
 
 def edit(
-    scans: PathLike,
-    predictions: PathLike,
+    scans: Sources,
+    predictions: Sources,
     output: PathLike | None = None,
     *,
     labels: Labels | PathLike | None = None,
+    channel: int | str | None = None,
     masks: PathLike | None = None,
     port: int | None = None,
     browser: bool = True,
@@ -31,12 +32,14 @@ def edit(
 
     Parameters
     ----------
-    scans, predictions : path
-        A scan and its mask, or a folder of each. Probabilities that `predict` saved there are used.
+    scans, predictions : path or list of paths
+        Files, folders or patterns of each. Probabilities that `predict` saved beside the masks are used.
     output : path, optional
         The folder for the corrected masks. By default `edited/` beside the given ones.
     labels : Labels or path, optional
         The classes, or a dataset.json that names them. By default the one beside the masks' folder.
+    channel : int or str, optional
+        Of scans that hold several channels, the one to show: its number, from 1, or its name.
     masks : path, optional
         Vessels can be added only within these masks: a file, or a folder with one for each case.
     port : int, optional
@@ -49,9 +52,7 @@ def edit(
     dict of str to Path
         The file of each case that has been corrected or accepted.
     """
-    given = Path(predictions)
-    declared = find_labels(labels, given / "case" if given.is_dir() else given)
-    source = MaskSource(scans, given, output, labels=declared, regions=Regions(masks))
+    source = MaskSource(scans, predictions, output, labels=labels, channel=channel, regions=Regions(masks))
     _run(source, port, browser)
     return {name: source.target(name) for name in source.names if source.target(name).exists()}
 

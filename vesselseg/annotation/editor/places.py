@@ -27,14 +27,14 @@ class Place(NamedTuple):
     question: str
 
 
-def find_places(volume: Volume, doubts: Sequence[Place] = ()) -> list[Place]:
-    """In turn: what a model doubts, vessels that end where the scan goes on, and loose pieces.
+def find_places(volume: Volume, uncertain: Sequence[Place] = ()) -> list[Place]:
+    """In turn: where a model is unsure, vessels that end where the scan goes on, and loose pieces.
 
     Parameters
     ----------
     volume : Volume
-    doubts : sequence of Place
-        A model's doubts, if they are known already. Otherwise they come from the volume's probabilities.
+    uncertain : sequence of Place
+        Where a model is unsure, if that is known already. Otherwise it comes from the volume's probabilities.
 
     Returns
     -------
@@ -42,7 +42,7 @@ def find_places(volume: Volume, doubts: Sequence[Place] = ()) -> list[Place]:
         The most important first, and none beside another.
     """
     keys = volume.vessel_keys()
-    kinds = [doubts or _doubts(volume), _early_ends(volume, keys), _loose_pieces(volume, keys)]
+    kinds = [uncertain or _uncertain_places(volume), _early_ends(volume, keys), _loose_pieces(volume, keys)]
     size = np.array(volume.spacing) / min(volume.spacing)
     places: list[Place] = []
     for place in filter(None, chain(*zip_longest(*kinds))):
@@ -51,12 +51,14 @@ def find_places(volume: Volume, doubts: Sequence[Place] = ()) -> list[Place]:
     return places
 
 
-def _doubts(volume: Volume) -> list[Place]:
+def _uncertain_places(volume: Volume) -> list[Place]:
     if volume.probability is None:
         return []
     grid = Grid(volume.shape[::-1], np.diag([*volume.spacing[::-1], 1]))  # transposed, as scans are stored
-    doubt = estimate_uncertainty(volume.mask.T, volume.probability.T, 0.5, grid)
-    return [Place(place.voxel[::-1], f"The model is unsure: {place.question}") for place in doubt.places]
+    uncertainty = estimate_uncertainty(volume.mask.T, volume.probability.T, 0.5, grid)
+    return [
+        Place(place.voxel[::-1], f"The model is unsure: {place.question}") for place in uncertainty.places
+    ]
 
 
 def _loose_pieces(volume: Volume, keys: np.ndarray) -> list[Place]:

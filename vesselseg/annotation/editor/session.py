@@ -57,18 +57,20 @@ class Session:
 
     def _open(self, folder: Path) -> None:
         self._stamp = self._stamp_now()  # before reading, so that a later save is noticed
-        self.case = case = self.source.read(self.name)
-        stored = case.scan.grid
+        case, arrays = self.source.read(self.name)
+        self.case, stored = case, case.grid
         if math.prod(stored.shape) > _MOST_VOXELS or len(case.labels.names) > _MOST_CLASSES:
             raise InputError(f"The editor takes up to {_MOST_VOXELS:,} voxels and {_MOST_CLASSES} classes.")
         self._layout = layout = nearest_layout(stored.affine)
         self.grid = Grid(layout.reorder(stored.shape), layout.apply_to_affine(stored.affine, stored.shape))
         probability, region = (
             None if array is None else np.ascontiguousarray(layout.apply(array))
-            for array in (case.probability, case.region)
+            for array in (arrays.probability, arrays.region)
         )
-        scan = np.ascontiguousarray(layout.apply(case.scan.voxels))
-        mask = layout.apply(case.mask).astype(np.promote_types(case.labels.dtype, case.mask.dtype), order="C")
+        scan = np.ascontiguousarray(layout.apply(arrays.scan))
+        mask = layout.apply(arrays.mask).astype(
+            np.promote_types(case.labels.dtype, arrays.mask.dtype), order="C"
+        )
         self.volume = Volume(scan, mask, self.grid.spacing, probability, region, case.labels.ignore)
         self._ending = split_ending(case.target.name)[1]
         self.history = History(folder)
@@ -106,6 +108,8 @@ class Session:
             if not (history.done if action.tool == "undo" else history.undone):
                 raise InputError(f"There is nothing to {action.tool}.")
             return [self._apply(action.tool)], None
+        if not len(self.volume.samples[0]):  # the mask was empty, and may tell by now if vessels are dark
+            self.volume = replace(self.volume)
         changes = []
         if action.amend and history.done and history.done[-1].tool == action.tool == "threshold":
             changes.append(self._apply("undo"))
@@ -128,16 +132,16 @@ class Session:
 
     def places(self) -> list[Place]:
         """Those that are worth checking, less any in a checked box."""
-        to_volume = np.linalg.solve(self.grid.affine, self.case.scan.grid.affine)
-        doubts = [
+        to_volume = np.linalg.solve(self.grid.affine, self.case.grid.affine)
+        uncertain = [
             Place(tuple(np.rint(to_volume @ [*point, 1])[:3].astype(int).tolist()), question)
-            for point, question in self.case.doubts
+            for point, question in self.case.uncertain
         ]
         with self._editing:
             volume, boxes = replace(self.volume, mask=self.volume.mask.copy()), self.history.boxes
         return [
             place
-            for place in find_places(volume, doubts)
+            for place in find_places(volume, uncertain)
             if not any(
                 np.all((np.array(low) <= place.point) & (np.array(high) >= place.point))
                 for low, high in boxes
@@ -182,7 +186,7 @@ class Session:
         if not boxes:
             self.case.regions_file.unlink(missing_ok=True)
             return
-        stored = editor_grid(self.case.scan.grid)
+        stored = editor_grid(self.case.grid)
         grid = Grid(self.grid.shape, LPS_TO_RAS @ self._layout.apply_to_affine(stored.affine, stored.shape))
         axes = grid.affine[:3, :3] / grid.spacing
         axes[:, 0] *= np.sign(np.linalg.det(axes))  # a rotation, and no mirror

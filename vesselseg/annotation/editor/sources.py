@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import nibabel
 import numpy as np
 from nibabel.filebasedimages import ImageFileError
 
+from vesselseg.analysis.metrics.evaluation import find_labels
 from vesselseg.annotation.accept import annotate_accept, corrected_drawing
 from vesselseg.annotation.editor.places import Place
 from vesselseg.annotation.project.checked import read_rois
@@ -22,6 +23,7 @@ from vesselseg.annotation.project.saved import files_below, saved_files
 from vesselseg.annotation.project.scan_faults import check_scans
 from vesselseg.annotation.status import case_state
 from vesselseg.classical.regions import Regions
+from vesselseg.datasets.finding import Sources
 from vesselseg.errors import InputError, listed
 from vesselseg.geometry.grid import Grid
 from vesselseg.io.cases import refuse_overwriting
@@ -29,7 +31,7 @@ from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike, printable, write_text
 from vesselseg.io.formats.registry import split_ending
 from vesselseg.io.labels import count_classes, read_labels
-from vesselseg.io.scans import Scan, as_scan, read_grid, read_scan
+from vesselseg.io.scans import as_scan, read_scan
 from vesselseg.io.stamps import content_digest
 from vesselseg.report.pairing import pair_cases
 
@@ -41,20 +43,26 @@ _RECORDS = ".editor"
 _UNWRITTEN = "EDITS NOT YET WRITTEN - run vesselseg annotate edit"
 
 
+class Arrays(NamedTuple):
+    """All (i, j, k), on the scan's grid."""
+
+    scan: np.ndarray
+    mask: np.ndarray
+    probability: np.ndarray | None
+    region: np.ndarray | None
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
-    """What is read for one case. All arrays (i, j, k) and places lie on the scan's grid."""
+    """What else is known of a case. Its places lie on the scan's `grid`."""
 
-    scan: Scan
-    mask: np.ndarray
+    grid: Grid
     labels: Labels
     target: Path  # the file that corrections are saved to
     target_grid: Grid
     regions_file: Path  # for the checked boxes
     unwritten_mark: Path  # a file that is there for as long as the target lacks some edits
-    probability: np.ndarray | None = None
-    region: np.ndarray | None = None
-    doubts: Sequence[Place] = ()
+    uncertain: Sequence[Place] = ()
     has_checked_region: bool = False  # from another program, or from an earlier accept
     notice: str = ""
 
@@ -71,7 +79,7 @@ class Source(Protocol):
     def watched(self, name: str) -> list[Path]:
         """The files in which another program may save corrections."""
 
-    def read(self, name: str) -> Case: ...
+    def read(self, name: str) -> tuple[Case, Arrays]: ...
 
     def accept(self, name: str, case: Case, *, whole: bool) -> None: ...
 
@@ -109,13 +117,10 @@ class ProjectSource:
     def watched(self, name: str) -> list[Path]:
         return [path for path in files_below(self.history_folder(name).parent) if split_ending(path.name)[1]]
 
-    def read(self, name: str) -> Case:
+    def read(self, name: str) -> tuple[Case, Arrays]:
         project = read_project(self._folder)
-        case_folder, grid, label = (
-            project.case_folder(name),
-            project.grid(name),
-            project.state.cases[name].label,
-        )
+        case_folder, grid = project.case_folder(name), project.grid(name)
+        label = project.state.cases[name].label
         with ThreadPoolExecutor(1) as beside:
             scan = beside.submit(read_scan, project.scan(name))
             saved = [path for path in saved_files(project, name) if path.name != _UNWRITTEN]
@@ -131,19 +136,19 @@ class ProjectSource:
             for path in files_below(case_folder)
             if path.name.endswith(".mrk.json") and path != regions_file
         ]
-        return Case(
-            scan=scan.result(),
-            mask=mask,
+        probability = read_probability(project.draft(name).with_name("probabilities.nii.gz"), grid)
+        arrays = Arrays(scan.result().voxels, mask, probability, project.region(name, scan.result()))
+        case = Case(
+            grid=grid,
             labels=project.labels,
             target=case_folder / (file if is_there else SLICER.format(name)),
             target_grid=editor_grid(grid),
             regions_file=regions_file,
             unwritten_mark=case_folder / _UNWRITTEN,
-            probability=read_probability(project.draft(name).with_name("probabilities.nii.gz"), grid),
-            region=project.region(name, scan.result()),
-            doubts=_read_doubts(case_folder / PLACES_TABLE),
+            uncertain=_read_places(case_folder / PLACES_TABLE),
             has_checked_region=bool(label and label.region) or any(map(read_rois, others)),
         )
+        return case, arrays
 
     def accept(self, name: str, case: Case, *, whole: bool) -> None:
         for reason in annotate_accept(self._folder, name, file=case.target, whole=whole).failed.values():
@@ -157,23 +162,26 @@ class MaskSource:
 
     def __init__(
         self,
-        scans: PathLike,
-        masks: PathLike,
+        scans: Sources,
+        masks: Sources,
         output: PathLike | None = None,
         *,
-        labels: Labels | None = None,
+        labels: Labels | PathLike | None = None,
+        channel: int | str | None = None,
         regions: Regions | None = None,
     ) -> None:
         pairing = pair_cases(scans, masks, None)
         self._files = {name: (one.scan, one.prediction) for name, one in pairing.cases.items() if one.scan}
-        self._labels, self._regions, self.names = labels, regions or Regions(), list(self._files)
+        self._channel, self._regions, self.names = channel, regions or Regions(), list(self._files)
         for name, reason in pairing.failed.items():
             logger.warning("%s is left out: %s", printable(name), reason)
         if not self.names:
             raise InputError("No mask can be opened with its scan.")
         if scanless := pairing.cases.keys() - self._files.keys():
             logger.warning("Masks with no scan, which are left out: %s.", listed(scanless))
-        self.output = Path(output or self._files[self.names[0]][1].parent / EDITED)
+        first = self._files[self.names[0]][1]
+        self._labels = find_labels(labels, first)
+        self.output = Path(output or first.parent / EDITED)
         if self.output.is_file() or split_ending(self.output.name)[1]:
             raise InputError(f"{self.output} names a file. Name a folder for the corrected masks.")
         refuse_overwriting(map(self.target, self.names), [*pairing.inputs, *self._regions.inputs])
@@ -198,30 +206,27 @@ class MaskSource:
     def watched(self, name: str) -> list[Path]:
         return [self.target(name)]
 
-    def read(self, name: str) -> Case:
+    def read(self, name: str) -> tuple[Case, Arrays]:
         (scan_file, given), target = self._files[name], self.target(name)
-        is_there, grid = target.exists(), read_grid(scan_file)
-        with ThreadPoolExecutor(1) as beside:
-            scan = beside.submit(read_scan, scan_file)
-            mask = read_labels(target if is_there else given, labels=self._labels, onto=grid).voxels
-            probability = read_probability(given.parent / "probabilities" / target.name, grid)
+        scan, is_there = read_scan(scan_file, channel=self._channel), target.exists()
+        grid = scan.grid
+        mask = read_labels(target if is_there else given, labels=self._labels, onto=grid).voxels
+        probability = read_probability(given.parent / "probabilities" / target.name, grid)
         origin, digest = self.history_folder(name) / "origin", content_digest(given)
         if not is_there:
             write_text(origin, digest)
         is_of_another = not origin.exists() or origin.read_text() != digest
         notice = f"This is {target}, which was not made from the given mask. Move it away to start afresh."
-        return Case(
-            scan=scan.result(),
-            mask=mask,
+        case = Case(
+            grid=grid,
             labels=self._labels or _numbered_classes(mask),
             target=target,
-            target_grid=scan.result().grid,
+            target_grid=grid,
             regions_file=self.output / "checked" / f"{name}.mrk.json",
             unwritten_mark=self.output / f"{name} - EDITS NOT YET WRITTEN - run vesselseg edit.txt",
-            probability=probability,
-            region=self._regions.of(name, scan.result()),
             notice=notice if is_of_another else "",
         )
+        return case, Arrays(scan.voxels, mask, probability, self._regions.of(name, scan))
 
     def accept(self, name: str, case: Case, *, whole: bool) -> None:
         write_text(self.history_folder(name) / "accepted", self._version(name))
@@ -256,7 +261,7 @@ def _numbered_classes(mask: np.ndarray) -> Labels:
     return Labels(names={f"Class {value}": value for value in values})
 
 
-def _read_doubts(path: Path) -> list[Place]:
+def _read_places(path: Path) -> list[Place]:
     """A table that a spreadsheet has rewritten is passed over."""
     try:
         rows = csv.DictReader(path.read_text("utf-8").splitlines())

@@ -103,7 +103,7 @@ class Viewer extends EventTarget {
     if (camera.zoom > 1) {
       const isLost = this.slices.some((pane) => {
         const [x, y] = pane.toScreen(this.cursor);
-        return !(x > 0 && x < pane.width && y > 0 && y < pane.height);
+        return pane.width && !(x > 0 && x < pane.width && y > 0 && y < pane.height);
       });
       const kept = [from?.rows, from?.columns];
       if (isLost || from === this.solid) camera.centre = AXES.map((axis) => (kept.includes(axis) ? camera.centre : this.cursor)[axis]);
@@ -115,10 +115,11 @@ class Viewer extends EventTarget {
   // Bring a point to the middle of all four views, with about `voxels` of the finest across each.
   focus(point, voxels) {
     this.moveTo(point);
-    for (const pane of [this.slices[0], this.solid]) {
+    for (const pane of this.panes) {
       pane.measure();
+      if (!pane.width) continue;
       const zoom = Math.min(pane.width, pane.height) / (voxels * Math.min(...this.volume.spacing)) / pane.fit();
-      Object.assign(pane.camera, { zoom: Math.max(zoom || 1, 1), centre: this.cursor });
+      Object.assign(pane.camera, { zoom: Math.max(zoom, 1), centre: this.cursor });
     }
   }
 

@@ -112,6 +112,7 @@ async function send(action) {
   const { about, keys, values } = await unpack(response);
   viewer.change(keys, values);
   if (about.revision !== current.revision) cases[current.number].state = "edited";
+  if (["threshold", "remove_small_pieces"].includes(action.tool)) current.places = undefined; // they change the whole mask
   showCases();
   showState(about);
   say(about.notice || describeChange(action.tool, about), Boolean(about.notice));
@@ -212,6 +213,7 @@ const clicks = {
 for (const [id, listener] of Object.entries(clicks)) byId(id).addEventListener("click", () => current && listener());
 toggle("overlay", (isOn) => (viewer.opacity = isOn ? 0.7 : 0));
 toggle("thick", (isOn) => (viewer.isThick = isOn));
+toggle("single", (isOn) => viewer.panes.forEach((pane) => pane.element.classList.toggle("single", isOn && pane === viewer.hovered)));
 for (const id of ["black", "white"]) {
   byId(id).addEventListener("input", () => {
     const black = byId("black").valueAsNumber;
