@@ -1,6 +1,7 @@
 """A stand-in for a person at the editor, for editor.py. It knows the truth, and has only the page's tools.
 
-It clicks, and does not paint. It looks at what each of a few actions would do, and takes the best.
+An action is one click, two for a trace, or one drag of the slider. The corrector does not paint. It looks at
+what each of a few actions would do, and takes the best.
 """
 
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from vesselseg.annotation.editor.volume import Volume
 from vesselseg.errors import InputError
 
 AMOUNTS = (-0.8, -0.7, -0.6, -0.5, -0.4, -0.3, -0.2, -0.1, 0.2, 0.4, 0.6, 0.8)  # where the slider is tried
-LARGEST_ERRORS = 4  # of each kind, looked at for each action
+LARGEST_ERRORS = 6  # of each kind, looked at for each action
 BOX_VOXELS = 24
 
 
@@ -117,6 +118,7 @@ class Corrector:
     def _additions(self, missed: np.ndarray) -> Iterator[Action]:
         start = missed[norm(missed - missed[0]).argmax()]
         yield Action(tool="trace", points=[start.tolist(), missed[norm(missed - start).argmax()].tolist()])
+        yield from self._thresholds(missed, (0.4, 0.6))
 
     def _thresholds(self, points: np.ndarray, amounts: tuple[float, ...]) -> Iterator[Action]:
         middle, radius = points[len(points) // 2].tolist(), BOX_VOXELS * min(self.volume.spacing)

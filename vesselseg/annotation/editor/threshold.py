@@ -12,7 +12,7 @@ from vesselseg.annotation.editor.volume import Point, Volume
 _SAMPLE = 20_000
 _LOWEST_PROBABILITY = 5  # of 255
 # A threshold that leaks into other tissue stops growing at the first of these.
-_MOST_STEPS = 40
+_MOST_STEPS = 150  # from face to face; 40 cut off hepatic veins
 _MOST_GROWTH = 200_000  # voxels
 
 
