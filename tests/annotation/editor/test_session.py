@@ -154,6 +154,14 @@ def test_deleting_the_copy_starts_afresh_and_a_new_prediction_is_pointed_out(sou
     assert not (session.case.notice or session.history.boxes)
 
 
+def test_undo_brings_back_a_class_that_was_wholly_removed(source, tmp_path):
+    mask = (TRUNK + 300 * BLOB).astype(np.uint16)
+    write_nifti(tmp_path / "masks" / "a.nii.gz", flipped(mask), GRID)
+    edited(source, NO_BLOB)
+    assert b"Class 300" in whole_case(edited(source, UNDO))
+    assert np.array_equal(stored(source.target("a")), mask)
+
+
 def test_one_editor_holds_a_case_and_a_damaged_record_is_named(source):
     session = Session(source, "a")
     with pytest.raises(InputError, match="open in another"):

@@ -18,6 +18,7 @@ from vesselseg.annotation.project.editor_files import editor_grid
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import nearest_layout
+from vesselseg.io.classes import Labels
 from vesselseg.io.files import copy_file
 from vesselseg.io.formats.headers import LPS_TO_RAS
 from vesselseg.io.formats.nifti import write_nifti
@@ -58,7 +59,9 @@ class Session:
     def _open(self, folder: Path) -> None:
         self._stamp = self._stamp_now()  # before reading, so that a later save is noticed
         case, arrays = self.source.read(self.name)
-        self.case, stored = case, case.grid
+        self.history = History(folder)
+        self.case = case = replace(case, labels=_with_classes_of(self.history, case.labels))
+        stored = case.grid
         if math.prod(stored.shape) > _MOST_VOXELS or len(case.labels.names) > _MOST_CLASSES:
             raise InputError(f"The editor takes up to {_MOST_VOXELS:,} voxels and {_MOST_CLASSES} classes.")
         self._layout = layout = nearest_layout(stored.affine)
@@ -73,7 +76,6 @@ class Session:
         )
         self.volume = Volume(scan, mask, self.grid.spacing, probability, region, case.labels.ignore)
         self._ending = split_ending(case.target.name)[1]
-        self.history = History(folder)
         self._digest = content_digest(case.target) if case.target.exists() else ""
         self._catch_up()
 
@@ -226,3 +228,15 @@ class Session:
 
     def _stamp_now(self) -> str:
         return file_stamp(self.source.watched(self.name))
+
+
+def _with_classes_of(history: History, labels: Labels) -> Labels:
+    """Undo can bring back a class that the mask no longer holds, and that nothing else declares."""
+    used = {
+        int(value)
+        for step in history.changes
+        for part in (step.before, step.after)
+        for value in np.unique(part)
+    }
+    lacking = used - set(labels.names.values())
+    return Labels(names=labels.names | {f"Class {value}": value for value in lacking})
