@@ -13,12 +13,12 @@ import numpy as np
 from timing import run_command, run_python
 
 from vesselseg.classical.brain import brain_mask
-from vesselseg.classical.draft import draft_scan
 from vesselseg.classical.methods import METHODS
 from vesselseg.datasets.finding import find_masks, find_scans
 from vesselseg.io.labels import read_mask
 from vesselseg.io.scans import read_scan
 from vesselseg.phantoms.dataset import write_phantom_dataset
+from vesselseg.pretrained.draft import draft_scan
 
 SHAPES = {"small": (96, 96, 64), "head": (512, 512, 100)}
 
@@ -56,7 +56,7 @@ FILTERS = {
     "simpleitk": ("import SimpleITK as sitk", OBJECTNESS),
     "scikit-image": ("from skimage.filters import frangi", "frangi(volume, scales, black_ridges=False)"),
 }
-API = "import sys; from vesselseg.classical.draft import draft_scan; draft_scan(sys.argv[1])"
+API = "import sys; from vesselseg.pretrained.draft import draft_scan; draft_scan(sys.argv[1])"
 
 
 def time_size(size: str, peers: list[str], folder: Path) -> None:

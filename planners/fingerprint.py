@@ -41,11 +41,6 @@ class Intensities(Record):
         contrast = max(vessels.median - around.p10, around.p90 - vessels.median)
         return (vessels.p90 - vessels.p10) / contrast if contrast else 0.0
 
-    def variance_from_vessels(self, vessel_share: float) -> float:
-        """The share of the scan's variance that its vessels make."""
-        vessels, scan = typical([self.vessels]), self.scan
-        return vessel_share * ((vessels.mean - scan.mean) ** 2 + vessels.std**2) / (scan.std**2 or 1)
-
 
 class Source(Record):
     """Keys of a case's files. The stamp is quick to check; the content outlasts a copy."""

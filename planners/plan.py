@@ -22,8 +22,15 @@ class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+class Levels(Record):
+    """Bring each scan's tissue to 0 and its blood to 4, and even out shading."""
+
+    method: Literal["levels"] = "levels"
+    dark_vessels: bool = False
+
+
 class PerScan(Record):
-    """Scale each scan by its own intensities: by their mean and deviation, or by their range."""
+    """Scale each scan by all its voxels: by their mean and deviation, or by their range."""
 
     method: Literal["per_scan", "per_scan_range"] = "per_scan"
 
@@ -47,7 +54,9 @@ class Window(Record):
 class Preprocessing(Record):
     spacing_mm: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
     tolerance: tuple[Ratio, Ratio, Ratio]  # an axis within this factor of the spacing is not resampled
-    normalization: list[Annotated[PerScan | Window, Field(discriminator="method")]]  # one per channel
+    normalization: list[
+        Annotated[Levels | PerScan | Window, Field(discriminator="method")]
+    ]  # one per channel
 
 
 class Level(Record):
@@ -61,6 +70,15 @@ class Level(Record):
 class NetworkPlan(Record):
     norm: Literal["batch", "instance"]
     levels: Annotated[list[Level], Field(min_length=1, max_length=7)]
+    local_contrast: bool = False  # also show the network each voxel against its surroundings
+
+
+class Context(Record):
+    """A second network, on a copy of the scan that is smaller by `factor`, which vetoes other trees."""
+
+    factor: Size
+    patch_size: Size
+    network: NetworkPlan
 
 
 class Augmentation(Record):
@@ -69,6 +87,7 @@ class Augmentation(Record):
     warped_patches: Share = 0.3
     scale_range: Ratio = 1.25
     contrast_range: ContrastRange = 0.2
+    noise_range: ContrastRange = 0.25
 
 
 class Task(Record):
@@ -93,6 +112,7 @@ class Plan(Task):
     patch_size: Size
     batch_size: Annotated[int, Field(ge=1, le=1024)]
     network: NetworkPlan
+    context: Context | None = None
     augmentation: Augmentation = Augmentation()
     reasons: dict[str, str] = {}
     checksum: str = ""  # of what the planner wrote, to tell an edited plan
@@ -100,5 +120,6 @@ class Plan(Task):
     def digest(self) -> str:
         """Of the choices that the plan was given, so that a later field with a default does not change it."""
         return digest(
-            self.model_dump(include=self.model_fields_set - {"reasons", "checksum"} | {"format_version"})
+            self.model_dump(exclude={"reasons", "checksum"}, exclude_unset=True)
+            | {"format_version": self.format_version}
         )

@@ -7,14 +7,15 @@ import numpy as np
 
 from vesselseg.io.json_files import validate
 from vesselseg.io.modality import is_ct
-from vesselseg.planners.fingerprint import AIR_HU, Fingerprint, typical
-from vesselseg.planners.plan import Augmentation, NetworkPlan, PerScan, Plan, Window
+from vesselseg.planners.fingerprint import AIR_HU, Distribution, Fingerprint, typical
+from vesselseg.planners.plan import Augmentation, Context, Levels, NetworkPlan, PerScan, Plan, Window
 from vesselseg.planners.topology import plan_levels, plan_patch
 
 _TOLERANCE = 1.25
 _FRAGILE_RADIUS = 1.5  # in voxels: thinner vessels break when they are resampled
 _AMPLE_RADIUS = 4.0  # in voxels: a finer grid only costs time
-_LOCAL_PATCH, _CONTEXT_PATCH = 48**3, 64**3
+_LOCAL_PATCH, _CONTEXT_PATCH = 40**3, 64**3
+_COARSE_VOXELS_ACROSS = 100
 _VOXELS_PER_STEP = 3 * 48**3
 _EVEN, _UNEVEN = 0.15, 0.5  # see `Intensities.unevenness`
 
@@ -55,6 +56,7 @@ class VesselPlanner:
             "batch_size": self.batch_size(patch),
             "mirror_axes": self.mirror_axes(),
             "network": network,
+            "context": self.context(spacing, shape) if context else None,
             "augmentation": self.augmentation(context),
             "reasons": self.reasons,
         }
@@ -87,8 +89,8 @@ class VesselPlanner:
         )
         return [_TOLERANCE] * 3
 
-    def normalization(self) -> list[PerScan | Window]:
-        chosen: list[PerScan | Window] = []
+    def normalization(self) -> list[Levels | PerScan | Window]:
+        chosen: list[Levels | PerScan | Window] = []
         reasons = []
         for index, name in enumerate(self.fingerprint.channels):
             if is_ct(name):
@@ -98,26 +100,22 @@ class VesselPlanner:
                     f"{name}: one window for all scans, {window.low:.0f} to {window.high:.0f} HU,"
                     " which holds the vessels and the tissue around them."
                 )
-            elif self._vessels_set_the_deviation(index):
-                chosen.append(PerScan(method="per_scan_range"))
-                reasons.append(
-                    f"{name}: by each scan's own range, as its deviation grows with its share of vessels."
-                )
             else:
-                chosen.append(PerScan())
-                reasons.append(f"{name}: by each scan's own mean and deviation, as it has no absolute scale.")
+                vessels, around = self._vessels_and_surroundings(index)
+                chosen.append(Levels(dark_vessels=vessels.mean < around.mean))
+                reasons.append(
+                    f"{name}: by each scan's own levels of tissue and blood, as it has no absolute scale."
+                    f" Its vessels are {'dark' if vessels.mean < around.mean else 'bright'}."
+                )
         self.reasons["normalization"] = " ".join(reasons)
         return chosen
 
-    def _vessels_set_the_deviation(self, channel: int) -> bool:
-        shares = [
-            case.intensities[channel].variance_from_vessels(case.vessel_share or 0) for case in self.cases
-        ]
-        return bool(np.median(shares) > 0.5)
+    def _vessels_and_surroundings(self, channel: int) -> tuple[Distribution, Distribution]:
+        cases = [case.intensities[channel] for case in self.cases]
+        return typical([case.vessels for case in cases]), typical([case.surroundings for case in cases])
 
     def _window(self, channel: int) -> Window:
-        vessels = typical([case.intensities[channel].vessels for case in self.cases])
-        around = typical([case.intensities[channel].surroundings for case in self.cases])
+        vessels, around = self._vessels_and_surroundings(channel)
         contrast = max(abs(vessels.median - around.median), vessels.std, 1)
         # Air and bone beside a vessel must not shrink the differences between soft tissues.
         std = float(np.clip(around.std, contrast / 8, contrast / 3))
@@ -145,13 +143,34 @@ class VesselPlanner:
             "Batch norm: it folds into the convolutions, and tiles then give the result of the whole scan"
             " with no blending."
         )
-        return NetworkPlan(norm="batch", levels=plan_levels(spacing, shape, 4 if context else 3))
+        return NetworkPlan(
+            norm="batch", levels=plan_levels(spacing, shape, 4 if context else 3), local_contrast=True
+        )
+
+    def context(self, spacing: list[float], shape: list[int]) -> Context | None:
+        """A coarse network whose patches span about half of the scan, unless a fine patch does already."""
+        step = prod(np.multiply(spacing, shape)) ** (1 / 3) / _COARSE_VOXELS_ACROSS
+        factor = 2 ** np.log2(step / np.array(spacing)).round().clip(0, 3).astype(int)
+        if factor.prod() < 4:
+            return None
+        coarse_spacing, coarse_shape = (
+            (factor * spacing).tolist(),
+            np.ceil(shape / factor).astype(int).tolist(),
+        )
+        levels = plan_levels(coarse_spacing, coarse_shape, 4)
+        patch = plan_patch(coarse_spacing, coarse_shape, levels, _CONTEXT_PATCH)
+        self.reasons["context"] = (
+            f"A second network sees {_triple(np.multiply(patch, coarse_spacing).round())} mm at once,"
+            " at a coarse spacing, to tell the labelled tree from organs and other vessels."
+        )
+        network = NetworkPlan(norm="batch", levels=levels, local_contrast=True)
+        return Context(factor=factor.tolist(), patch_size=(patch[0], patch[1], patch[2]), network=network)
 
     def augmentation(self, context: bool) -> Augmentation:
         """Vessels that are uneven within a scan will also differ from scan to scan."""
         by_case = [[channel.unevenness() for channel in case.intensities] for case in self.cases]
         unevenness = np.median(by_case, axis=0).min()
-        mild = Augmentation(scale_range=_TOLERANCE)
+        mild = Augmentation(scale_range=_TOLERANCE, contrast_range=0.1)
 
         def up_to(most: float, least: float) -> float:
             return round(float(np.interp(unevenness, [_EVEN, _UNEVEN], [least, most])), 2)
@@ -161,13 +180,14 @@ class VesselPlanner:
         chosen = Augmentation(
             warped_patches=up_to(0.6, mild.warped_patches),
             scale_range=up_to(1.5 if context else 2, mild.scale_range),
-            contrast_range=mild.contrast_range if is_absolute else up_to(0.5, mild.contrast_range),
+            contrast_range=0.3 if is_absolute else up_to(0.5, mild.contrast_range),
+            noise_range=0.55 if is_absolute else up_to(0.1, 0.55),  # faint vessels must stay visible
         )
         self.reasons["augmentation"] = (
             f"The vessels' brightness varies by {unevenness:.0%} of their contrast: "
             + (
                 "so little that it marks their edges, which strong changes would blur."
-                if chosen == mild
+                if unevenness <= _EVEN
                 else f"other scans will differ too, so sizes are varied by up to {chosen.scale_range:g}×,"
                 f" and contrast by up to {np.exp(chosen.contrast_range):.2g}×."
             )

@@ -10,7 +10,7 @@ from vesselseg.datasets.splits import Splits, make_splits, read_splits, split_fa
 from vesselseg.errors import InputError, listed
 from vesselseg.io.files import write_json
 from vesselseg.io.json_files import read_json
-from vesselseg.planners.plan import Plan, Preprocessing, Window
+from vesselseg.planners.plan import Levels, Plan, Preprocessing, Window
 from vesselseg.planners.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -21,6 +21,10 @@ _KEPT_REASONS = {"spacing_mm", "tolerance", "normalization"}
 
 def _is_near(old: Preprocessing, new: Preprocessing) -> bool:
     if [one.method for one in old.normalization] != [one.method for one in new.normalization]:
+        return False
+    if any(
+        a != b for a, b in zip(old.normalization, new.normalization, strict=True) if isinstance(a, Levels)
+    ):
         return False
     windows_agree = all(
         np.allclose(

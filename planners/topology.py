@@ -6,7 +6,7 @@ import numpy as np
 
 from vesselseg.planners.plan import Level
 
-_WIDTHS = (32, 48, 64, 96, 128)
+_WIDTHS = (32, 48, 96, 96, 96)
 _FEWEST_PLANES = 4  # that an axis keeps when it is halved
 
 

@@ -1,5 +1,6 @@
 """The cache: one uncompressed .npz per case, which training maps instead of reading."""
 
+import logging
 import struct
 import zipfile
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ from vesselseg.planners.fingerprint import CaseFingerprint
 from vesselseg.planners.plan import Plan, Record
 from vesselseg.preprocessing import targets
 from vesselseg.preprocessing.prepare import prepare, target_shape
+
+logger = logging.getLogger(__name__)
 
 _VERSION = 1
 
@@ -50,6 +53,8 @@ def write_entry(
     path: Path, channels: Sequence[Scan], label_map: Scan | None, plan: Plan, key: str
 ) -> EntryInfo:
     prepared = prepare(channels, path.stem, plan.preprocessing)
+    for doubt in prepared.doubts:
+        logger.warning("%s: %s", path.stem, doubt)
     shape = prepared.volume.shape[1:]
     spacing = tuple((np.multiply(prepared.spacing, prepared.shape) / shape).tolist())
     codes, round_trip = np.zeros((0, 0, 0), np.uint8), None

@@ -1,6 +1,5 @@
 """Bringing a scan onto a network's grid and scale, and the network's output back."""
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -12,9 +11,8 @@ from vesselseg.geometry.grid import Box, Grid, Shape, Spacing
 from vesselseg.geometry.orientation import Layout, nearest_layout
 from vesselseg.geometry.resampling import fill_from_slabs, linear_weights, resample_slabs, slabs_of
 from vesselseg.io.scans import Scan
-from vesselseg.planners.plan import PerScan, Preprocessing, Window
-
-logger = logging.getLogger(__name__)
+from vesselseg.planners.plan import Levels, PerScan, Preprocessing, Window
+from vesselseg.preprocessing.levels import find_levels
 
 # A tenfold unit still counts after the usual spread of spacings, while 5 mm slices pass beside 0.6 mm ones.
 _WRONG_ON_ALL_AXES, _WRONG_ON_ONE_AXIS = 8, 9.5
@@ -36,6 +34,7 @@ class Prepared:
     spacing: Spacing  # likewise
     back: Sequence[np.ndarray]  # per axis, the weights from `volume` to `box`
     box: Box = (slice(None),) * 3  # the part of the scan that `volume` covers
+    doubts: Sequence[str] = ()  # reasons why the scan may not suit the model
 
     def restore(self, slabs: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """From slabs on the grid of `volume`, slabs on the scan's own voxels within `box`."""
@@ -64,17 +63,15 @@ def target_shape(shape: Shape, spacing: Spacing, settings: Preprocessing) -> Sha
     return tuple(np.where(kept, shape, resampled).astype(int).tolist())
 
 
-def _window_of(scan: Scan, normalization: PerScan | Window, name: str) -> Window:
+def _hounsfield_doubts(scan: Scan) -> list[str]:
+    sample = scan.sample(100_000)
+    if sample.min() >= 0 or sample.max() - np.float32(sample.min()) < _LEAST_CT_RANGE:
+        return [f"Its values, from {sample.min():g} to {sample.max():g}, do not look like Hounsfield units."]
+    return []
+
+
+def _window_of(scan: Scan, normalization: PerScan) -> Window:
     sample = scan.sample(500_000)
-    if isinstance(normalization, Window):
-        if sample.min() >= 0 or sample.max() - np.float32(sample.min()) < _LEAST_CT_RANGE:
-            logger.warning(
-                "%s has values from %g to %g, which do not look like Hounsfield units.",
-                name,
-                sample.min(),
-                sample.max(),
-            )
-        return normalization
     low, high = np.percentile(sample, [0.01, 99.99])  # a few stray values must not set the scale
     usual = sample.clip(low, high) if high > low else sample
     mean, std = float(usual.mean()), float(usual.std()) or 1.0
@@ -109,14 +106,22 @@ def prepare(channels: Sequence[Scan], name: str, settings: Preprocessing) -> Pre
     sizes = list(zip(shape, new_shape, strict=True))
     forth = [linear_weights(old, new, antialias=True) for old, new in sizes]
     volume = np.empty((len(channels), *new_shape), np.float16)
+    doubts = []
     for target, channel, normalization in zip(volume, channels, settings.normalization, strict=True):
         source = layout.apply(channel.voxels)
-        window = _window_of(channel, normalization, name)
+        if isinstance(normalization, Levels):
+            levels = find_levels(source, spacing, dark_vessels=normalization.dark_vessels)
+            fill_from_slabs(target, resample_slabs(levels.normalized(source), forth))
+            continue
+        if isinstance(normalization, Window):
+            window = normalization
+            doubts += _hounsfield_doubts(channel)
+        else:
+            window = _window_of(channel, normalization)
         if new_shape == shape and source.dtype.kind in "iu" and source.itemsize <= 2:
             slabs = _looked_up(source, window)
         else:
             slabs = resample_slabs((_normalized(slab, window) for slab in slabs_of(source)), forth)
         fill_from_slabs(target, slabs)
-    return Prepared(
-        name, grid, volume, layout, shape, spacing, [linear_weights(new, old) for old, new in sizes]
-    )
+    back = [linear_weights(new, old) for old, new in sizes]
+    return Prepared(name, grid, volume, layout, shape, spacing, back, doubts=doubts)

@@ -28,6 +28,7 @@ class Trainer(nn.Module):
 
     settings_type: ClassVar[type[Settings]] = Settings
     uses_unlabelled: ClassVar[bool] = False
+    takes_context: bool = False  # whether the plan's coarse network is trained too, and joins the model
     default_steps: ClassVar[int] = 600  # for one labelled case of one class
 
     def __init__(self, plan: Plan, settings: Any) -> None:
@@ -61,7 +62,9 @@ class Trainer(nn.Module):
         settings = self.settings
         return [
             *self.mirroring(),
-            *intensity_transforms(settings.intensity_augmentation, settings.contrast_range),
+            *intensity_transforms(
+                settings.intensity_augmentation, settings.contrast_range, settings.noise_range
+            ),
         ]
 
     def mirroring(self) -> list[AbstractTransform]:

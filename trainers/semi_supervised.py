@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vesselseg.networks.base import log_normalizer
 from vesselseg.planners.plan import Plan, Share
-from vesselseg.postprocessing.pipeline import Probability
+from vesselseg.postprocessing.steps import Probability
 from vesselseg.preprocessing.targets import IGNORED
 from vesselseg.trainers.losses import Comparison
 from vesselseg.trainers.unet import UNetSettings, UNetTrainer

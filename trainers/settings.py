@@ -27,6 +27,7 @@ class Settings(Record):
     weight_decay: NonNegativeFloat = 0.01
     forget_after: PositiveInt | None = None  # steps; by default the trainer's budget for the fold
     schedule: Schedule = "trapezoid"
+    fixed_norms_from: Share = 0.5  # the share of the budget after which batch norm keeps its statistics
 
     dice_weight: NonNegativeFloat = 1.0
     cross_entropy_weight: NonNegativeFloat = 1.0
@@ -37,6 +38,7 @@ class Settings(Record):
     warped_patches: Share = _MILD.warped_patches
     scale_range: Ratio = _MILD.scale_range
     contrast_range: ContrastRange = _MILD.contrast_range
+    noise_range: ContrastRange = _MILD.noise_range
     elastic_mm: NonNegativeFloat = 0.0
     intensity_augmentation: NonNegativeFloat = 1.0
     mirror: bool = True

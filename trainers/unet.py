@@ -19,6 +19,7 @@ PAPER = {
     "optimizer": "adamw",
     "learning_rate": 1e-3,
     "schedule": "polynomial",
+    "fixed_norms_from": 1.0,
 }
 
 
@@ -45,9 +46,10 @@ def vnet_spec(plan: Plan, preset: str) -> NetworkSpec:
         levels, norm = [level.model_dump(mode="json") for level in plan.network.levels], plan.network.norm
         decoder = [1] * (len(levels) - 1)
         encoder = [*decoder, 2]
-    return NetworkSpec(
-        name="vnet", settings={"levels": levels, "norm": norm, "encoder": encoder, "decoder": decoder}
-    )
+    settings: dict[str, Any] = {"levels": levels, "norm": norm, "encoder": encoder, "decoder": decoder}
+    if preset != "paper" and plan.network.local_contrast:
+        settings["local_contrast"] = True
+    return NetworkSpec(name="vnet", settings=settings)
 
 
 class UNetTrainer(Trainer):
@@ -58,6 +60,10 @@ class UNetTrainer(Trainer):
     @classmethod
     def defaults(cls, plan: Plan, device: torch.device, chosen: Mapping[str, Any]) -> dict[str, Any]:
         return super().defaults(plan, device, chosen) | (PAPER if chosen.get("preset") == "paper" else {})
+
+    @property
+    def takes_context(self) -> bool:  # type: ignore[override]
+        return self.settings.preset != "paper"
 
     def describe_network(self) -> NetworkSpec:
         return vnet_spec(self.plan, self.settings.preset)

@@ -13,7 +13,6 @@ from vesselseg import annotate_accept, annotate_finish, annotate_start
 from vesselseg.annotation.project.editor_files import write_editor_files
 from vesselseg.annotation.project.folder import locked, read_project
 from vesselseg.annotation.selection.uncertainty import MaskUncertainty, Place
-from vesselseg.classical.draft import draft
 from vesselseg.cli.main import main
 from vesselseg.datasets.dataset import load_dataset
 from vesselseg.errors import InputError
@@ -21,6 +20,7 @@ from vesselseg.geometry.grid import Grid
 from vesselseg.io.classes import Labels
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.scans import read_scan
+from vesselseg.pretrained.draft import draft
 
 
 def test_start_covers_the_clusters_or_keeps_to_one(tmp_path):

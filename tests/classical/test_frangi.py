@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.ndimage import gaussian_filter, maximum_filter
+from scipy.ndimage import gaussian_filter
 from skimage import filters
 from tubes import axis_distance
 
-from vesselseg.classical.dilation import local_maximum
 from vesselseg.classical.frangi import frangi
 from vesselseg.classical.gaussian import smooth
 from vesselseg.classical.hessian import eigenvalues
@@ -28,14 +27,6 @@ def test_smoothing_matches_scipy():
     volume = np.random.default_rng(0).random((30, 7, 45), np.float32)
     expected = gaussian_filter(volume, (1, 3, 0.7), mode="nearest")
     assert smooth(volume, (1, 3, 0.7)) == pytest.approx(expected, abs=1e-3)
-
-
-@pytest.mark.parametrize("spacing", [(1, 1, 1), (5, 1, 1.4)])
-@pytest.mark.parametrize("reach", [1, 3])
-def test_local_maximum_matches_scipy(spacing, reach):
-    volume = np.random.default_rng(0).random((20, 300, 310), np.float32)
-    expected = maximum_filter(volume, [2 * round(reach / side) + 1 for side in spacing], mode="nearest")
-    assert np.array_equal(local_maximum(volume, spacing, reach), expected)
 
 
 def test_otsu_matches_scikit_image():

@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel
@@ -25,14 +26,14 @@ VNET = {"levels": LEVELS, "norm": "batch", "encoder": [1, 2], "decoder": [1]}
 UNETR = {"levels": LEVELS, "norm": "instance", "size": [8, 16, 16], "layers": 1, "heads": 2}
 
 
-def write_fold(run, fold, name, settings, *, channels=1, labels=None, threshold=0.5):
+def write_fold(run, fold, name, settings, *, channels=1, labels=None, threshold=0.5, context=None):
     card = ModelCard(
         channels=["MRA"] * channels,
         labels={"names": labels or {"vessel": 1}},
         preprocessing={
             "spacing_mm": [1, 1, 1],
             "tolerance": [1.2] * 3,
-            "normalization": [{"method": "per_scan"}] * channels,
+            "normalization": [{"method": "levels"}] * channels,
         },
         mirror_axes=[2],
         trainer="UNetTrainer",
@@ -40,12 +41,18 @@ def write_fold(run, fold, name, settings, *, channels=1, labels=None, threshold=
         parameters=0,
         patch_size=[8, 16, 16],
         postprocessing={"threshold": threshold},
+        context=context,
         training={"init": str(run)},
     )
     torch.manual_seed(fold)
     network = card.network.build(card)
     network(3 * torch.randn(2, channels, 8, 16, 16))  # moves the batch norms off the identity
-    save_model(run / f"fold_{fold}" / "model.safetensors", card, network)
+    save_model(
+        run / f"fold_{fold}" / "model.safetensors",
+        card,
+        network,
+        context and card.context.network.build(card),
+    )
     return run
 
 
@@ -96,6 +103,25 @@ def test_onnxruntime_gives_the_same_probabilities(tmp_path, name, settings, shap
     run = write_fold(tmp_path, 0, name, settings)
     file = export_onnx(str(run), str(tmp_path / "model.onnx"))
     assert assert_same_probabilities(run, file, shapes)["tiling"]["fixed_size"] == fixed_size
+
+
+def test_a_cascade_with_local_contrast_is_one_graph(tmp_path):
+    settings = VNET | {"local_contrast": True}
+    context = {
+        "factor": [1, 2, 2],
+        "patch_size": [8, 16, 16],
+        "network": {"name": "vnet", "settings": settings},
+    }
+    run = write_fold(tmp_path, 0, "vnet", settings, context=context)
+    session = onnxruntime.InferenceSession(export_onnx(run, tmp_path / "model.onnx"))
+    predictor = load_model(run, device="cpu", precision="fp32").predictor
+    scan = 4 * np.random.default_rng(0).standard_normal((1, 6, 24, 40), np.float32)
+    logits, alone = (
+        np.concatenate(list(one.logits(scan)), 1) for one in (predictor, replace(predictor, coarse=None))
+    )
+    assert (alone - logits).mean() > 0.3
+    (found,) = session.run(None, {"scans": scan[None]})
+    np.testing.assert_allclose(np.log(found[0] / (1 - found[0])), logits, atol=0.02)
 
 
 def test_the_example_in_the_docs_gives_the_mask_of_predict(tmp_path, monkeypatch):

@@ -21,7 +21,8 @@ from vesselseg.cli.main import main
 from vesselseg.geometry.orientation import Layout
 from vesselseg.inference.predictor import Predictor
 from vesselseg.networks.base import Network
-from vesselseg.postprocessing.pipeline import GapRepair, Postprocessing
+from vesselseg.postprocessing.pipeline import Postprocessing
+from vesselseg.postprocessing.steps import GapRepair
 
 layouts = st.builds(Layout, st.permutations(range(3)).map(tuple), st.tuples(*[st.booleans()] * 3))
 

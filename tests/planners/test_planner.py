@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from vesselseg.io.classes import Labels
 from vesselseg.io.scans import as_scan
 from vesselseg.planners.fingerprint import Fingerprint, Source, fingerprint_case
-from vesselseg.planners.plan import Plan
+from vesselseg.planners.plan import Levels, Plan
 from vesselseg.planners.planner import VesselPlanner
 from vesselseg.planners.stored import settle_plan
 from vesselseg.planners.topology import plan_levels, plan_patch
@@ -91,12 +91,19 @@ def test_augmentation_grows_with_how_uneven_bright_or_dark_vessels_are(tissue, v
     assert list(dict(plan_of(uneven, channel="CT").augmentation).values()) == [0.6, 1.5, 0.2]
 
 
-def test_scans_whose_variance_is_mostly_vessels_are_scaled_by_their_range():
-    plain = tube_case((0.5,) * 3, 1.5)
-    textured = tube_case((0.5,) * 3, 1.5, tissue=np.random.default_rng(0).normal(100, 60, (48,) * 3))
-    assert plain.intensities[0].variance_from_vessels(plain.vessel_share) == pytest.approx(1, abs=0.15)
-    methods = [plan_of(case).preprocessing.normalization[0].method for case in (plain, textured)]
-    assert methods == ["per_scan_range", "per_scan"]
+@pytest.mark.parametrize(("vessel", "dark"), [(350, False), (5, True)])
+def test_the_plan_says_whether_vessels_are_dark(vessel, dark):
+    plan = plan_of(tube_case((0.5,) * 3, 1.5, vessel=vessel))
+    assert plan.preprocessing.normalization == [Levels(dark_vessels=dark)]
+
+
+def test_only_a_large_scan_that_needs_context_gets_a_coarse_network():
+    small = tube_case((0.6, 0.6, 1.5), 2)
+    large = small.model_copy(update={"shape": (130, 512, 512)})
+    assert plan_of(small, channel="CT").context is plan_of(large).context is None
+    context = plan_of(large, channel="CT").context
+    seen = np.multiply(context.factor, context.patch_size) / large.shape
+    assert seen.min() > 0.4 and np.prod(context.patch_size) <= 64**3
 
 
 def test_a_plan_that_leaves_a_choice_to_its_default_does_not_look_edited(tmp_path):

@@ -61,9 +61,9 @@ def test_nan_is_left_out_of_the_scale_and_filled_as_background():
 
 
 @pytest.mark.parametrize(("low", "high", "warned"), [(0, 2000, True), (-1, 1, True), (-90, 400, False)])
-def test_ct_that_is_not_in_hounsfield_units_gets_a_warning(caplog, low, high, warned):
-    prepared(np.linspace(low, high, 729).reshape(9, 9, 9), np.eye(4))
-    assert (f"case has values from {low} to {high}" in caplog.text) == warned
+def test_ct_that_is_not_in_hounsfield_units_gets_a_warning(low, high, warned):
+    doubts = prepared(np.linspace(low, high, 729).reshape(9, 9, 9), np.eye(4)).doubts
+    assert (f"from {low} to {high}" in "".join(doubts)) == warned
 
 
 def test_scaling_by_range_ignores_the_unit_and_how_much_of_a_scan_is_vessel():

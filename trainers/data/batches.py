@@ -10,6 +10,7 @@ from torch import Tensor
 
 from vesselseg import cluster
 from vesselseg.batch import MOST_WORKERS, usable_cores
+from vesselseg.inference.device import seed_generator
 from vesselseg.trainers.base import Trainer
 from vesselseg.trainers.data.cases import CaseStore, Roles
 from vesselseg.trainers.data.loader import Crops, PatchLoader
@@ -21,19 +22,18 @@ def batches(
 ) -> Iterator[dict[str, Tensor]]:
     """Each batch also reseeds torch, so that a resumed run draws what an unbroken one does."""
     plan, settings, transforms = trainer.plan, trainer.settings, trainer.transforms()
-    labelled = PatchLoader(store, roles.fitted, plan, settings, device, set_aside=roles.set_aside)
+    labelled = PatchLoader(store, roles.fitted, plan, settings, device, hidden=roles.hidden())
     unlabelled = PatchLoader(store, roles.unlabelled, plan, settings, device, labelled=False)
     crops, unlabelled_crops = _cut_ahead(labelled, first_step), _cut_ahead(unlabelled, first_step)
-    generator = (
-        torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-    )
     for step in count(first_step):
         random = np.random.default_rng([settings.seed, cluster.rank(), step, 2])
-        generator.manual_seed(int(random.integers(2**63)))
+        seed_generator(device, int(random.integers(2**63)))
         batch = augment(labelled.assemble(next(crops)), transforms, random)
         if trainer.uses_unlabelled:
             clean = augment(unlabelled.assemble(next(unlabelled_crops)), trainer.mirroring(), random)["data"]
-            perturbations = intensity_transforms(settings.student_augmentation, settings.contrast_range)
+            perturbations = intensity_transforms(
+                settings.student_augmentation, settings.contrast_range, settings.noise_range
+            )
             perturbed = augment({"data": clean.clone()}, perturbations, random)["data"]
             pasted = _boxes(random, batch["seg"], settings.pasted)
             batch |= {

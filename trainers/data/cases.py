@@ -16,7 +16,9 @@ from vesselseg.trainers.settings import Settings
 _OPEN_CASES = 16  # bounds the open files, and the mapped memory that counts against the process
 _CALIBRATION_CASES = 3
 _ENOUGH_FOR_WHOLE_CASES = 20
-_SLAB_SHARE = 0.12
+# Slabs of one case, by where they start and end along the length of its vessels.
+_CALIBRATION_SLAB = (0.25, 0.37)
+_VALIDATION_SLABS = ((0.5, 0.58), (0.76, 0.84))
 
 
 class CaseStore:
@@ -40,6 +42,13 @@ class Roles:
     validation: list[str]
     # Per case, the box whose labels only calibration sees.
     set_aside: dict[str, Box] = field(default_factory=dict)
+    # Per case, the boxes whose labels only validation sees. They stand in where there is a single case.
+    validation_slabs: dict[str, list[Box]] = field(default_factory=dict)
+
+    def hidden(self) -> dict[str, list[Box]]:
+        """Per fitted case, the boxes whose labels fitting must ignore."""
+        slabs = {name: [box] for name, box in self.set_aside.items()}
+        return {name: slabs.get(name, []) + self.validation_slabs.get(name, []) for name in self.fitted}
 
 
 def assign_roles(
@@ -48,6 +57,8 @@ def assign_roles(
     fingerprint: Fingerprint,
     store: CaseStore,
     settings: Settings,
+    *,
+    wants_score: bool = False,
 ) -> Roles:
     cases = fingerprint.cases
     seed = settings.seed if settings.label_seed is None else settings.label_seed
@@ -69,17 +80,21 @@ def assign_roles(
     if len(with_vessels) >= _ENOUGH_FOR_WHOLE_CASES:
         whole: dict[str, Box] = dict.fromkeys(chosen, (slice(None),) * 3)
         return Roles(sorted(set(labelled) - set(chosen)), unlabelled, list(validation), whole)
-    slabs = {name: box for name in chosen if (box := calibration_slab(store.get(name)))}
-    return Roles(sorted(labelled), unlabelled, list(validation), slabs)
+    slabs = {name: box for name in chosen if (box := slab_of(store.get(name), *_CALIBRATION_SLAB))}
+    scored = {}
+    if wants_score and not validation and len(train) == 1:
+        boxes = [slab_of(store.get(train[0]), *shares) for shares in _VALIDATION_SLABS]
+        scored = {train[0]: [box for box in boxes if box]} if any(boxes) else {}
+    return Roles(sorted(labelled), unlabelled, list(validation), slabs, scored)
 
 
-def calibration_slab(case: CachedCase) -> Box | None:
-    """A slab across the longest extent of the vessels, off their middle, with an eighth of their length."""
+def slab_of(case: CachedCase, first: float, last: float) -> Box | None:
+    """A slab across the longest extent of the vessels, between two shares of their length."""
     points = case.centreline
     if not len(points):
         return None
     axis = int(np.ptp(points, axis=0).argmax())
-    start, stop = np.quantile(points[:, axis], [0.25, 0.25 + _SLAB_SHARE]).astype(int).tolist()
+    start, stop = np.quantile(points[:, axis], [first, last]).astype(int).tolist()
     if stop - start < 2:
         return None
     return tuple(slice(start, stop) if other == axis else slice(None) for other in range(3))

@@ -40,11 +40,11 @@ class PatchLoader(DataLoader):
         device: torch.device,
         *,
         labelled: bool = True,
-        set_aside: dict[str, Box] | None = None,
+        hidden: dict[str, list[Box]] | None = None,
     ) -> None:
         super().__init__(store, settings.batch_size, infinite=True)
         self.indices, self.plan, self.settings, self.device = names, plan, settings, device
-        self.labelled, self.set_aside = labelled, set_aside or {}
+        self.labelled, self.hidden = labelled, hidden or {}
         self.step = 0
 
     def generate_train_batch(self) -> dict[str, Any]:
@@ -100,15 +100,17 @@ class PatchLoader(DataLoader):
             box = np.column_stack([start, start + size]).tolist()
             images.append(crop_and_pad_nd(case.image, box, pad_mode="edge"))
             if self.labelled:
-                codes.append(self._codes(case, box, self.set_aside.get(name)))
+                codes.append(self._codes(case, box, self.hidden.get(name, [])))
         return Crops(np.stack(images), np.stack(codes)[:, None] if codes else None, warps)
 
     @staticmethod
-    def _codes(case: CachedCase, box: list[list[int]], set_aside: Box | None) -> np.ndarray:
+    def _codes(case: CachedCase, box: list[list[int]], hidden: Sequence[Box]) -> np.ndarray:
         codes = np.array(crop_and_pad_nd(case.codes, box, pad_value=IGNORED))
-        for axis, (slab, (start, _)) in enumerate(zip(set_aside or (), box, strict=False)):
-            if slab.stop is not None:
-                np.moveaxis(codes, axis, 0)[max(slab.start - start, 0) : max(slab.stop - start, 0)] = IGNORED
+        for slabs in hidden:
+            for axis, (slab, (start, _)) in enumerate(zip(slabs, box, strict=True)):
+                if slab.stop is not None:
+                    planes = slice(max(slab.start - start, 0), max(slab.stop - start, 0))
+                    np.moveaxis(codes, axis, 0)[planes] = IGNORED
         return codes
 
     def _centre(self, random: np.random.Generator, case: CachedCase) -> np.ndarray:

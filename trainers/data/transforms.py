@@ -8,6 +8,8 @@ import torch
 from batchgenerators.transforms.abstract_transforms import AbstractTransform
 from torch import Tensor
 
+from vesselseg.geometry.resampling import area_weights, linear_weights
+from vesselseg.preprocessing.levels import BLOOD
 from vesselseg.preprocessing.targets import CLASS_BITS, CORE_BIT, IGNORED
 
 
@@ -53,15 +55,15 @@ class Gamma(DeviceTransform):
 
 
 class Contrast(DeviceTransform):
-    """Multiplies by up to e^±`extent`, and adds up to ±`extent`."""
+    """Multiplies by up to e^±`extent`, and adds up to ±`shift`."""
 
-    def __init__(self, extent: float, probability: float) -> None:
-        self.extent, self.probability = extent, probability
+    def __init__(self, extent: float, shift: float, probability: float) -> None:
+        self.extent, self.shift, self.probability = extent, shift, probability
 
     def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
         for channel in image:
             if random.random() < self.probability:
-                log_gain, offset = random.uniform(-self.extent, self.extent, 2).tolist()
+                log_gain, offset = (random.uniform(-1, 1, 2) * [self.extent, self.shift]).tolist()
                 channel.mul_(float(np.exp(log_gain))).add_(offset)
 
 
@@ -87,13 +89,80 @@ class Blur(DeviceTransform):
                 lines[1:-1].lerp_((lines[:-2] + lines[2:]) / 2, random.uniform(0, self.largest_share))
 
 
-def intensity_transforms(strength: float, contrast_range: float) -> list[DeviceTransform]:
-    """Each grows more likely and larger with `strength`. 0 changes nothing."""
+class Shading(DeviceTransform):
+    """Multiplies the signal by a ramp across the patch, or by bands such as lie between slabs."""
+
+    def __init__(self, extent: float, darkest: float, probability: float) -> None:
+        self.extent, self.darkest, self.probability = extent, darkest, probability
+
+    def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
+        if random.random() < self.probability:
+            axis = int(random.integers(1, 4))
+            phases = (np.arange(image.shape[axis]) / random.uniform(20, 120) + random.random()) % 1
+            gains = np.exp(random.uniform(-2, 2) * self.extent * (phases - 0.5)).astype(np.float32)
+            dark = random.uniform(0, self.darkest)  # how far below the tissue no signal lies
+            image.movedim(axis, -1).add_(dark).mul_(torch.from_numpy(gains).to(image.device)).sub_(dark)
+
+
+class TissueLevel(DeviceTransform):
+    """Moves tissue while blood stays, since a scan's tissue level is the less certain one."""
+
+    def __init__(self, extent: float, probability: float) -> None:
+        self.extent, self.probability = extent, probability
+
+    def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
+        for channel in image:
+            if random.random() < self.probability:
+                channel.sub_(BLOOD).mul_(float(np.exp(random.uniform(-1, 1) * self.extent))).add_(BLOOD)
+
+
+class Saturation(DeviceTransform):
+    """As if scanned with a higher gain, so that more of the blood reaches the top of the range."""
+
+    def __init__(self, extent: float, probability: float) -> None:
+        self.extent, self.probability = extent, probability
+
+    def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
+        if random.random() < self.probability:
+            image.mul_(float(np.exp(random.uniform(0, self.extent)))).clamp_(max=BLOOD)
+
+
+class LowResolution(DeviceTransform):
+    """As if resampled from voxels up to `largest_factor` times as long, along one axis or all."""
+
+    def __init__(self, largest_factor: float, probability: float) -> None:
+        self.largest_factor, self.probability = largest_factor, probability
+
+    def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
+        if random.random() < self.probability:
+            axes = [1, 2, 3] if random.random() < 0.35 else [int(random.choice([1, 1, 1, 2, 3]))]
+            factor = 1 + (self.largest_factor - 1) * random.uniform(0.2, 1) / len(axes) ** 0.8
+            for axis in axes:
+                size = image.shape[axis]
+                fewer = max(round(size / factor), 1)
+                weights = linear_weights(fewer, size) @ area_weights(size, fewer)
+                lines = image.movedim(axis, -1)
+                lines.copy_(lines @ torch.from_numpy(weights.T).to(image.device))
+
+
+def intensity_transforms(strength: float, contrast_range: float, noise_range: float) -> list[DeviceTransform]:
+    """Each grows more likely and larger with `strength`. 0 changes nothing.
+
+    The sizes were chosen on the shifted heads of benchmarks/robustness.py, where blood is 4 above tissue.
+    """
     return [
+        Saturation(0.2 * strength, 0.35 * strength),
         Gamma(0.3 * strength, 0.3 * strength),
-        Contrast(contrast_range * strength, min(2.5 * contrast_range * strength, 0.8)),
-        Blur(0.4 * strength, 0.1 * strength),
-        Noise(0.25 * strength, 0.15 * strength),
+        TissueLevel(noise_range / BLOOD * strength, 0.5 * strength),
+        Contrast(
+            contrast_range * strength,
+            min(contrast_range, noise_range) * strength,
+            min(2.5 * contrast_range * strength, 0.8),
+        ),
+        Shading(0.12 * strength, 6 * noise_range, 0.2 * strength),
+        Blur(0.5 * strength, 0.15 * strength),
+        LowResolution(1 + 1.5 * strength, 0.3 * strength),
+        Noise(noise_range * strength, 0.3 * strength),
     ]
 
 

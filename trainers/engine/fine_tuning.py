@@ -7,11 +7,26 @@ import torch
 
 from vesselseg.errors import InputError
 from vesselseg.inference.model_file import read_card, read_network
+from vesselseg.inference.tiling import round_up
 from vesselseg.io.files import PathLike
 from vesselseg.io.model_paths import find_model_files
+from vesselseg.networks.layers import total_stride
+from vesselseg.planners.plan import NetworkPlan, Plan
 from vesselseg.trainers.base import Trainer
 
 logger = logging.getLogger(__name__)
+
+
+def plan_for(plan: Plan, start: Path) -> Plan:
+    """The plan with the network of the model that is fine-tuned, if that is a planned V-Net."""
+    card = read_card(start)
+    if card.network.name != "vnet" or len(card.channels) != len(plan.channels):
+        return plan
+    settings = card.network.settings
+    network = NetworkPlan(**{name: settings[name] for name in NetworkPlan.model_fields if name in settings})
+    multiple = total_stride(settings["levels"])
+    patch = tuple(map(round_up, plan.patch_size, multiple))
+    return plan.model_copy(update={"network": network, "patch_size": patch})
 
 
 def initial_model(init: PathLike, folder: Path) -> Path:
@@ -42,6 +57,6 @@ def fitting_weights(path: Path, trainer: Trainer) -> dict[str, torch.Tensor]:
     if misfits := [name for name in (ours | theirs) if name not in fitting and not name.startswith("head.")]:
         raise InputError(
             f"The network of {path} ({card.trainer}) is not the one to be trained: {misfits[0]} differs."
-            " Use its trainer and channels, and copy `network` from its plans.json into this dataset's."
+            " Use its trainer, preset and channels."
         )
     return fitting

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +13,26 @@ import torch
 from filelock import FileLock, Timeout
 
 from vesselseg import cluster
-from vesselseg.analysis.metrics.evaluation import evaluate
 from vesselseg.errors import InputError
-from vesselseg.inference.loading import load_model, ready_predictor
-from vesselseg.inference.model_file import ModelCard, read_card, save_model
-from vesselseg.inference.prediction import predict
+from vesselseg.inference.loading import load_model, predictor_of
+from vesselseg.inference.model_file import CoarseStage, ModelCard, read_card, save_model
 from vesselseg.io.model_paths import MODEL_FILE
 from vesselseg.io.stamps import content_digest, digest
-from vesselseg.planners.plan import Task
+from vesselseg.planners.plan import Context, Plan, Task
 from vesselseg.trainers.base import Trainer
+from vesselseg.trainers.coarse import COARSE_SHARE, coarse_trainer
 from vesselseg.trainers.data.batches import batches
-from vesselseg.trainers.data.cases import Roles
+from vesselseg.trainers.data.cases import CaseStore, Roles
+from vesselseg.trainers.data.coarse import CoarseStore
 from vesselseg.trainers.data.planned import PlannedDataset
+from vesselseg.trainers.engine.built_in import built_in_weights, takes_built_in_weights
 from vesselseg.trainers.engine.calibration import Reference, calibrate
 from vesselseg.trainers.engine.checkpoint import read_checkpoint, refuse_other_run
 from vesselseg.trainers.engine.fine_tuning import fitting_weights
 from vesselseg.trainers.engine.loop import Loop
-from vesselseg.trainers.engine.retraining import SUCCESSOR_FILE, install_model, training_place
+from vesselseg.trainers.engine.retraining import COARSE_FOLDER, SUCCESSOR_FILE, install_model, training_place
+from vesselseg.trainers.engine.training_range import training_range
+from vesselseg.trainers.engine.validation import validate_cases
 from vesselseg.trainers.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -45,12 +49,14 @@ class TrainedFold:
 @dataclass(frozen=True)
 class FoldJob:
     data: PlannedDataset
+    plan: Plan  # the dataset's, with the network of any model that is fine-tuned
     roles: Roles
     trainer_type: type[Trainer]
     settings: Settings
     device: torch.device
     folder: Path
     init: Path | None
+    may_use_built_in: bool
 
     def run(self, *, overwrite: bool) -> TrainedFold:
         with _claimed(self.folder):
@@ -77,12 +83,14 @@ class FoldJob:
             "plan": self.data.plan.digest(),
             "cases": digest([(name, cases[name].source.content) for name in used]),
             "init": self.init and content_digest(self.init),
+            "built_in_start": self.may_use_built_in,
+            "validation_slabs": bool(roles.validation_slabs),
         }
 
     def _new_trainer(self) -> Trainer:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.settings.seed)
-            trainer = self.trainer_type(self.data.plan, self.settings)
+            trainer = self.trainer_type(self.plan, self.settings)
         multiple = trainer.network.multiple
         if any(edge % step for edge, step in zip(self.settings.patch_size, multiple, strict=True)):
             raise InputError(
@@ -90,71 +98,97 @@ class FoldJob:
             )
         if self.settings.patch_size == multiple:
             raise InputError(f"patch_size is {multiple}, one voxel of the coarsest level. Make it larger.")
-        if self.init is None:
-            trainer.prime(batches(trainer, self.data.store, self.roles, torch.device("cpu"), 0))
-        else:
+        if self.init is not None:
             trainer.start_from(fitting_weights(self.init, trainer))
+        elif not self._start_from_built_in(trainer):
+            trainer.prime(batches(trainer, self.data.store, self.roles, torch.device("cpu"), 0))
         return trainer
 
+    def _start_from_built_in(self, trainer: Trainer) -> bool:
+        fits = (self.may_use_built_in or self.init is not None) and takes_built_in_weights(trainer.spec)
+        if fits:
+            channels, classes = len(self.plan.channels), len(self.plan.labels.foreground)
+            trainer.start_from(built_in_weights(trainer.network, trainer.spec, channels, classes))
+        return fits
+
     def _train(self, trainer: Trainer, place: Path) -> None:
-        loop = Loop(trainer, self.device, place, self._identity())
-        if checkpoint := read_checkpoint(place):
-            refuse_other_run(place, checkpoint["identity"], loop.identity)
-            loop.resume(checkpoint)
-        budget = [f"{self.settings.steps} steps"] * bool(self.settings.steps)
-        budget += [f"{self.settings.minutes:g} minutes"] if self.settings.minutes else []
+        context = self.plan.context if trainer.takes_context else None
+        settings = trainer.settings
+        budget = [f"{settings.steps} steps"] * bool(settings.steps)
+        budget += [f"{settings.minutes:g} minutes"] if settings.minutes else []
         logger.info("Training %s on %s, for %s.", self.folder, self.device, " or ".join(budget))
-        cluster.wait_for_all()
-        loop.run(self.data.store, self.roles)
+        if context and settings.minutes:
+            trainer.settings = settings.model_copy(update={"minutes": settings.minutes * (1 - COARSE_SHARE)})
+        loop = self._fit(trainer, place, self.data.store, self.roles)
         if loop.history.rows[-1].get("dice", 1) < _STUCK_DICE:
             logger.warning(
                 "After %d steps the network finds almost no vessels in its training patches. Train for"
                 " longer, or check that the labels lie on the vessels of their scans.",
                 loop.step,
             )
+        coarse = self._fit_coarse(context, place / COARSE_FOLDER) if context else None
         if cluster.rank() == 0:
-            save_model(place / SUCCESSOR_FILE, self._calibrated_card(loop), trainer.network)
+            card = self._calibrated_card(loop, coarse)
+            save_model(place / SUCCESSOR_FILE, card, trainer.network, coarse.network if coarse else None)
             install_model(place, self.folder)
 
-    def _calibrated_card(self, loop: Loop) -> ModelCard:
-        plan, trainer = self.data.plan, loop.trainer
-        classes, patch = len(plan.labels.foreground), self.settings.patch_size
-        predictor = ready_predictor([deepcopy(trainer.network)], classes, patch, self.device, loop.dtype)
-        logger.info("Calibrating on %d of the training cases.", len(self.roles.set_aside))
-        references = [
-            Reference.predicted(predictor, self.data.store.get(name), box)
-            for name, box in self.roles.set_aside.items()
-        ]
-        postprocessing = calibrate(references)
-        logger.info("Post-processing: %s", postprocessing.summary())
-        return ModelCard(
+    def _fit(self, trainer: Trainer, place: Path, store: CaseStore, roles: Roles) -> Loop:
+        loop = Loop(trainer, self.device, place, self._identity())
+        if checkpoint := read_checkpoint(place):
+            refuse_other_run(place, checkpoint["identity"], loop.identity)
+            loop.resume(checkpoint)
+        cluster.wait_for_all()
+        loop.run(partial(batches, loop.trainer, store, roles, self.device))
+        return loop
+
+    def _fit_coarse(self, context: Context, place: Path) -> Trainer:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.settings.seed)
+            trainer = coarse_trainer(self.plan, context, self.settings)
+        self._start_from_built_in(trainer)
+        logger.info("Training the coarse network, which sees the wider context.")
+        store = CoarseStore(self.data.store, context.factor, self.roles.hidden())
+        self._fit(trainer, place, store, Roles(self.roles.fitted, [], []))
+        return trainer
+
+    def _calibrated_card(self, loop: Loop, coarse: Trainer | None) -> ModelCard:
+        plan, trainer, store = self.plan, loop.trainer, self.data.store
+        networks = [trainer.network, *([coarse.network] if coarse else [])]
+        stage = None
+        if coarse and plan.context:
+            stage = CoarseStage(
+                factor=plan.context.factor, patch_size=plan.context.patch_size, network=coarse.spec
+            )
+        card = ModelCard(
             **{name: getattr(plan, name) for name in Task.model_fields},
             trainer=self.trainer_type.__name__,
             network=trainer.spec,
-            parameters=sum(weight.numel() for weight in trainer.network.parameters()),
-            patch_size=patch,
-            postprocessing=postprocessing,
+            parameters=sum(weight.numel() for network in networks for weight in network.parameters()),
+            patch_size=self.settings.patch_size,
+            context=stage,
+            training_range=training_range(self.data, self.roles.fitted),
             training=loop.identity,
         )
+        fine, *rest = deepcopy(networks)
+        predictor = predictor_of(card, [fine], rest, self.device, loop.dtype)
+        logger.info("Calibrating on %d of the training cases.", len(self.roles.set_aside))
+        references = [
+            Reference.predicted(predictor, store.get(name), box, self.roles.validation_slabs.get(name, []))
+            for name, box in self.roles.set_aside.items()
+        ]
+        postprocessing = calibrate(references, one_tree_among_others=plan.context is not None)
+        logger.info("Post-processing: %s", postprocessing.summary())
+        return card.model_copy(update={"postprocessing": postprocessing})
 
     def _validate(self) -> dict[str, float]:
-        cases = {name: self.data.raw.cases[name] for name in self.roles.validation}
-        if not cases:
+        kept_out = read_card(self.folder / MODEL_FILE).training.get("validation_slabs")
+        slabs = self.roles.validation_slabs if kept_out else {}
+        if not (names := self.roles.validation or list(slabs)):
             return {}
-        output = self.folder / "validation"
+        if slabs:
+            logger.info("With one labelled case, the score is that of slabs which training ignored.")
         model = load_model(self.folder, device=str(self.device), precision=self.settings.precision)
-        scans = {name: case.images for name, case in cases.items()}
-        outcome = predict(scans, output, model, channel=self.data.raw.layout.channel)
-        if outcome.failed:
-            raise InputError(
-                "\n  ".join(["The model is written, but not validated:", *outcome.failed.values()])
-            )
-        scores = {}
-        if cluster.rank() == 0:
-            references = {name: case.label for name, case in cases.items() if case.label}
-            evaluation = evaluate(references, outcome.done, output, labels=self.data.plan.labels)
-            scores = evaluation.foreground_mean.to_dict()
-        return cluster.gather(scores)[0]
+        return validate_cases(self.data, names, slabs, model, self.folder / "validation")
 
 
 @contextmanager

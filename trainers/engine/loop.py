@@ -6,11 +6,13 @@ import math
 import shutil
 import time
 import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._dynamo.exc import TorchDynamoException
 from tqdm import tqdm
 
 from vesselseg import cluster
@@ -18,8 +20,6 @@ from vesselseg.errors import InputError
 from vesselseg.inference.device import autocast, choose_dtype, move_to
 from vesselseg.progress import progress_bar
 from vesselseg.trainers.base import Trainer
-from vesselseg.trainers.data.batches import batches
-from vesselseg.trainers.data.cases import CaseStore, Roles
 from vesselseg.trainers.engine.checkpoint import save_checkpoint
 from vesselseg.trainers.engine.history import History
 from vesselseg.trainers.engine.optimizers import SCHEDULES, raise_weight_decay
@@ -56,6 +56,7 @@ class Loop:
         return min(max(self.step / steps, self.seconds / 60 / minutes), 1.0)
 
     def resume(self, checkpoint: dict[str, Any]) -> None:
+        self.identity = checkpoint["identity"]  # a run is what it began as
         self.trainer.load_state_dict(checkpoint["trainer"])
         for optimizer, state in zip(self.optimizers, checkpoint["optimizers"], strict=True):
             optimizer.load_state_dict(state)
@@ -68,13 +69,15 @@ class Loop:
         )
         logger.info("Resuming at step %d.", self.step)
 
-    def run(self, store: CaseStore, roles: Roles) -> None:
+    def run(self, batches_from: Callable[[int], Iterator[dict[str, Tensor]]]) -> None:
+        """`batches_from(step)` gives the batches of that step and all after it."""
         if self.spent >= 1:
             return
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = True  # every step has the same shapes
         module = self._distributed(self.trainer.train())
-        stream = batches(self.trainer, store, roles, self.device, self.step)
+        step_module: Callable[..., dict[str, Tensor]] = module
+        stream = batches_from(self.step)
         first_step, began = self.step, time.monotonic() - self.seconds
         next_save = self.seconds + CHECKPOINT_SECONDS
         bar = progress_bar(total=1, initial=self.spent, bar_format="{l_bar}{bar}| {remaining} left{postfix}")
@@ -82,11 +85,18 @@ class Loop:
             while self.spent < 1:
                 if self._should_compile(self.step - first_step):
                     logger.info("Compiling the step, which takes a minute or two.")
-                    module = torch.compile(
+                    step_module = torch.compile(
                         module, mode="reduce-overhead" if self.device.type == "cuda" else None
-                    )  # type: ignore[assignment]
-                before = self.spent
-                self._take_step(module, next(stream))
+                    )
+                before, batch = self.spent, next(stream)
+                try:
+                    self._take_step(step_module, batch)
+                except TorchDynamoException as error:
+                    if step_module is module:
+                        raise
+                    logger.warning("The step cannot be compiled, and goes on without: %.200s", error)
+                    step_module = module
+                    self._take_step(module, batch)
                 self.seconds, stop = agreed(time.monotonic() - began, bool(signalled))
                 saving = stop or self.spent >= 1 or self.seconds >= next_save
                 if saving or self.step % _STEPS_PER_ROW == 0:
@@ -115,13 +125,17 @@ class Loop:
     def _seconds_left(self) -> float:
         return self.seconds * (1 - self.spent) / self.spent
 
-    def _take_step(self, module: nn.Module, batch: dict[str, Tensor]) -> None:
+    def _take_step(self, module: Callable[..., dict[str, Tensor]], batch: dict[str, Tensor]) -> None:
         rate = SCHEDULES[self.settings.schedule](self.spent)
         for optimizer, base_rates in zip(self.optimizers, self.base_rates, strict=True):
             for group, base_rate in zip(optimizer.param_groups, base_rates, strict=True):
                 group["lr"] = base_rate * rate
             if self.step == self.settings.forget_after:
                 raise_weight_decay(optimizer, base_rates, self.step)
+        if self.spent >= self.settings.fixed_norms_from:
+            for layer in self.trainer.modules():
+                if isinstance(layer, nn.BatchNorm3d):
+                    layer.eval()
         batch["spent"] = torch.full((), self.spent, device=self.device)
         self.trainer.zero_grad()
         try:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vesselseg.inference.device import fast_dtype
+from vesselseg.inference.device import choose_dtype
 from vesselseg.trainers.settings import Settings
 
 SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -21,12 +21,12 @@ _SMALLEST_MATRIX = 16
 _SHORTEST_MEMORY = 100  # steps
 
 
-def orthogonalized(matrix: Tensor) -> Tensor:
+def orthogonalized(matrix: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """`matrix` with all singular values brought near 1, by five Newton–Schulz steps."""
     if len(matrix) > matrix.shape[1]:
-        return orthogonalized(matrix.T).T
+        return orthogonalized(matrix.T, dtype).T
     a, b, c = _NEWTON_SCHULZ
-    result = (matrix / (matrix.norm() + 1e-7)).to(fast_dtype(matrix.device))
+    result = (matrix / (matrix.norm() + 1e-7)).to(dtype)
     for _ in range(5):
         gram = result @ result.T
         result = torch.addmm(result, torch.addmm(gram, gram, gram, beta=b, alpha=c), result, beta=a)
@@ -39,7 +39,10 @@ class Muon(torch.optim.Optimizer):
     Unlike torch's, it takes convolution kernels.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float) -> None:
+    def __init__(
+        self, parameters: Iterable[Tensor], lr: float, weight_decay: float, precision: str = "auto"
+    ) -> None:
+        self.precision = precision
         super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay, "momentum": 0.9})
 
     @torch.no_grad()
@@ -52,7 +55,7 @@ class Muon(torch.optim.Optimizer):
                     self.state[weight]["average"] = torch.zeros_like(weight)
                 average = self.state[weight]["average"].lerp_(weight.grad, 1 - group["momentum"])
                 direction = weight.grad.lerp(average, group["momentum"]).movedim(1, -1)
-                update = orthogonalized(direction.flatten(1))
+                update = orthogonalized(direction.flatten(1), choose_dtype(self.precision, weight.device))
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 size = group["lr"] * 0.2 * math.sqrt(max(update.shape))
                 weight.sub_(update.reshape(direction.shape).movedim(-1, 1), alpha=size)
@@ -76,4 +79,4 @@ def make_optimizers(module: nn.Module, settings: Settings) -> list[torch.optim.O
         (matrices if settings.optimizer == "muon" and is_matrix and is_hidden else others).append(weight)
     rate, decay = settings.learning_rate, settings.weight_decay
     adam = torch.optim.AdamW(others, rate, weight_decay=decay, fused=True)
-    return [adam, Muon(matrices, rate, decay)] if matrices else [adam]
+    return [adam, Muon(matrices, rate, decay, settings.precision)] if matrices else [adam]

@@ -11,6 +11,7 @@ from vesselseg.trainers.engine.checkpoint import CHECKPOINT_FILE, read_checkpoin
 SUCCESSOR_FILE = f".next_{MODEL_FILE}"
 _RETRAINING = "retraining"
 _WORK_FILES = (CHECKPOINT_FILE, "log.csv", "progress.png")
+COARSE_FOLDER = "context"  # holds the same for the coarse network
 
 
 def training_place(fold: Path, identity: dict[str, Any], *, overwrite: bool) -> Path | None:
@@ -20,6 +21,7 @@ def training_place(fold: Path, identity: dict[str, Any], *, overwrite: bool) -> 
         place.mkdir(exist_ok=True)
         for name in _WORK_FILES:
             (place / name).unlink(missing_ok=True)
+            (place / COARSE_FOLDER / name).unlink(missing_ok=True)
     cluster.wait_for_all()
     if overwrite or place == fold:
         return place
@@ -31,7 +33,8 @@ def install_model(place: Path, fold: Path) -> None:
     shutil.rmtree(fold / "validation", ignore_errors=True)
     (place / SUCCESSOR_FILE).replace(fold / MODEL_FILE)
     if place != fold:
-        for name in _WORK_FILES:
+        shutil.rmtree(fold / COARSE_FOLDER, ignore_errors=True)
+        for name in (*_WORK_FILES, COARSE_FOLDER):
             if (place / name).exists():
                 (place / name).replace(fold / name)
         shutil.rmtree(place)

@@ -15,7 +15,7 @@ from vesselseg.plugins import TRAINERS
 from vesselseg.trainers.base import Trainer
 from vesselseg.trainers.data.cases import assign_roles
 from vesselseg.trainers.data.planned import open_planned
-from vesselseg.trainers.engine.fine_tuning import initial_model
+from vesselseg.trainers.engine.fine_tuning import initial_model, plan_for
 from vesselseg.trainers.engine.fold import FoldJob, TrainedFold
 from vesselseg.trainers.settings import Settings
 
@@ -37,8 +37,31 @@ def train(
 ) -> list[TrainedFold]:
     """Train each fold in turn into `<workdir>/<dataset>/<name>/fold_N`. A stopped run resumes.
 
-    `steps` or `minutes` is the budget per fold. `init` is a model to fine-tune. A finished model is only
-    replaced with `overwrite`.
+    Parameters
+    ----------
+    dataset : path or int
+        As given to `plan_and_preprocess`.
+    folds : int, "all", or a sequence of these
+        "all" trains on every labelled case, and gives no score.
+    trainer : str or class
+    name : str, optional
+        The run's folder. By default, the trainer's name.
+    steps, minutes : optional
+        The budget per fold. The first to run out ends training.
+    seed : int, optional
+    init : path or "none", optional
+        A model to fine-tune. By default training starts from the built-in model, and with "none" at random.
+    settings : mapping, optional
+        Further fields of the trainer's settings.
+    overwrite : bool
+        Replace a finished model, or a stopped run of other settings.
+    device : "auto", "cpu", "cuda", "cuda:N" or "mps"
+    workdir : path
+
+    Returns
+    -------
+    list of TrainedFold
+        Each fold's `folder`, which `predict` takes, and its validation `scores`.
     """
     trainer_type = find_trainer(trainer)
     name = name or trainer_type.__name__
@@ -47,22 +70,23 @@ def train(
     chosen_device, data = choose_device(device), open_planned(dataset, workdir)
     flags = {"steps": steps, "minutes": minutes, "seed": seed}
     chosen = {**(settings or {}), **{key: value for key, value in flags.items() if value is not None}}
-    shared_settings = resolve_settings(trainer_type, data.plan, chosen_device, chosen)
 
     jobs = []
     for fold in [folds] if isinstance(folds, int | str) else folds:
-        roles = assign_roles(*data.fold(fold), data.fingerprint, data.store, shared_settings)
+        cases, folder = data.fold(fold), data.workspace.folder / name / f"fold_{fold}"
+        start = None if init in (None, "none") else initial_model(init or "", folder)
+        plan = plan_for(data.plan, start) if start else data.plan
+        given = resolve_settings(trainer_type, plan, chosen_device, chosen)
+        roles = assign_roles(*cases, data.fingerprint, data.store, given, wants_score=fold != "all")
         if trainer_type.uses_unlabelled and not roles.unlabelled:
             raise InputError(
                 f"{trainer_type.__name__} learns from unlabelled scans, and there are none."
                 " Use -tr UNetTrainer, put scans into imagesUn/, or --set labelled_cases=N."
             )
-        fold_settings = _with_budget(
-            shared_settings, trainer_type.budget(data.plan, len(roles.fitted), chosen_device)
+        budgeted = _with_budget(given, trainer_type.budget(plan, len(roles.fitted), chosen_device))
+        jobs.append(
+            FoldJob(data, plan, roles, trainer_type, budgeted, chosen_device, folder, start, init is None)
         )
-        folder = data.workspace.folder / name / f"fold_{fold}"
-        start = initial_model(init, folder) if init else None
-        jobs.append(FoldJob(data, roles, trainer_type, fold_settings, chosen_device, folder, start))
     if not jobs:
         raise InputError("Give a fold to train: a number, or all.")
     return [job.run(overwrite=overwrite) for job in jobs]

@@ -15,13 +15,13 @@ from vesselseg.annotation.project.setup import settle_setup
 from vesselseg.annotation.project.state import State
 from vesselseg.annotation.selection.clustering import cluster_scans
 from vesselseg.batch import Outcome, run_cases, usable_cores
-from vesselseg.classical.draft import draft_scan
 from vesselseg.classical.regions import Regions
 from vesselseg.datasets.finding import Sources, as_paths, find_masks, find_scans
 from vesselseg.errors import InputError, listed
 from vesselseg.io.cases import Cases, FaultyCase
 from vesselseg.io.files import PathLike
 from vesselseg.io.scans import Scan
+from vesselseg.pretrained.draft import draft_scan
 
 logger = logging.getLogger(__name__)
 

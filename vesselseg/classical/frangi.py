@@ -12,7 +12,7 @@ from vesselseg.classical.gaussian import Block, blocks_of, filter_block, gaussia
 from vesselseg.classical.hessian import eigenvalues, tube_like_hessians
 from vesselseg.geometry.resampling import linear_weights
 
-FULL = 2**16 - 1  # stands for 1 in `Ridges`, which would take most of a draft's memory as float32
+FULL = 2**16 - 1  # stands for 1 in uint16 vesselness, which would take most of a draft's memory as float32
 
 _SAMPLES_PER_SIGMA = 2  # a wide scale is computed on a grid only this fine
 _LEAST_SHRINKING = 1.4  # of an axis, for a new grid to be worth making
@@ -20,13 +20,6 @@ _LEAST_SHRINKING = 1.4  # of an axis, for a new grid to be worth making
 _NARROWEST = 0.7
 _STENCIL_VARIANCE = 0.2  # the smoothing that finite differences add, in voxels²
 _LEAST_BLUR = 0.5  # voxels; less would alias
-
-
-class Ridges(NamedTuple):
-    """Each is the largest over the scales, as uint16 from 0 to `FULL`."""
-
-    vesselness: np.ndarray
-    strength: np.ndarray  # the vesselness without its two factors for shape, so as high in a sheet
 
 
 def frangi(
@@ -45,8 +38,7 @@ def frangi(
     Hessians are multiplied by the scale squared, so `gamma` is an intensity: a tube of contrast c has a
     Hessian norm of about c / 2, and the customary choice is half of that.
     """
-    (vesselness,) = _Filter(gamma, alpha, beta, measures=1).apply(volume, spacing, scales, workers)
-    return vesselness / np.float32(FULL)
+    return _Filter(gamma, alpha, beta).apply(volume, spacing, scales, workers) / np.float32(FULL)
 
 
 def find_ridges(
@@ -57,14 +49,9 @@ def find_ridges(
     gamma: float,
     floor: float,
     workers: int | None = None,
-) -> Ridges:
-    """As `frangi`, with the strength too. Both are 0 where not even a perfect tube would reach `floor`."""
-    return Ridges(*_Filter(gamma, floor=floor).apply(volume, spacing, scales, workers))
-
-
-def strength_of(squared_norms: np.ndarray) -> np.ndarray:
-    """Frangi's third factor, up to `FULL`, for Hessians whose norms are in units of gamma."""
-    return FULL - FULL * np.exp(-0.5 * np.minimum(squared_norms, 50))
+) -> np.ndarray:
+    """As `frangi`, but uint16 up to `FULL`, and 0 where not even a perfect tube would reach `floor`."""
+    return _Filter(gamma, floor=floor).apply(volume, spacing, scales, workers)
 
 
 class _Scale(NamedTuple):
@@ -104,12 +91,11 @@ class _Filter:
     alpha: float = 0.5
     beta: float = 0.5
     floor: float = 1  # as in `find_ridges`
-    measures: int = len(Ridges._fields)  # how many of them are wanted
 
     def apply(
         self, volume: np.ndarray, spacing: Sequence[float], scales: Sequence[float], workers: int | None
     ) -> np.ndarray:
-        """The measures (N, Z, Y, X). Each level starts from the enlarged answer of the coarser ones."""
+        """Each level starts from the enlarged answer of the coarser ones."""
         with one_blas_thread(), ThreadPoolExecutor(workers or usable_cores()) as pool:
             levels = _pyramid(volume, spacing, scales)
             best = self._answer(levels.pop(), None, pool)
@@ -119,12 +105,12 @@ class _Filter:
 
     def _answer(self, level: _Level, coarser: np.ndarray | None, pool: ThreadPoolExecutor) -> np.ndarray:
         shape = level.volume.shape
-        best = np.zeros((self.measures, *shape), np.uint16)
-        sizes = () if coarser is None else zip(coarser.shape[1:], shape, strict=True)
+        best = np.zeros(shape, np.uint16)
+        sizes = () if coarser is None else zip(coarser.shape, shape, strict=True)
         enlarging = [linear_weights(*axis) for axis in sizes]
 
         def fill(block: Block) -> None:
-            part = best[:, block[0], block[1]]
+            part = best[block[0], block[1]]
             if coarser is not None:
                 part[:] = filter_block(coarser, enlarging, block)
             for scale in level.scales:
@@ -134,22 +120,23 @@ class _Filter:
         return best
 
     def _measure(self, volume: np.ndarray, scale: _Scale, block: Block) -> np.ndarray:
-        """The measures of one block at one scale."""
+        """The vesselness of one block at one scale."""
         planes, rows = (slice(part.start, part.stop + 2) for part in block)
         padded = filter_block(volume, scale.smoothing, (planes, rows))
-        result = np.zeros((self.measures, padded.size), np.uint16)
+        result = np.zeros(padded.size, np.uint16)
         factors = (scale.sigmas / self.gamma**0.5).tolist()
         least_trace = 2 * (self.floor / FULL) ** 0.5  # a tube of trace t has a strength under t² / 4
         for where, hessian in tube_like_hessians(padded, factors, least_trace=least_trace):
-            for row, values in zip(result, self._formula(*eigenvalues(*hessian)), strict=False):
-                row[where] = values
-        return result.reshape(-1, *padded.shape)[:, 1:-1, 1:-1, 1:-1]
+            result[where] = self._formula(*eigenvalues(*hessian))
+        return result.reshape(padded.shape)[1:-1, 1:-1, 1:-1]
 
-    def _formula(self, lowest: np.ndarray, middle: np.ndarray, along: np.ndarray) -> Ridges:
+    def _formula(self, lowest: np.ndarray, middle: np.ndarray, along: np.ndarray) -> np.ndarray:
         """Frangi's, for rising eigenvalues in units of gamma."""
         bright_tube = middle + along <= 0
-        strength = strength_of(lowest * lowest + middle * middle + along * along)
+        strength = FULL - FULL * np.exp(
+            -0.5 * np.minimum(lowest * lowest + middle * middle + along * along, 50)
+        )
         middle = np.minimum(middle, -1e-6)
         not_plate = 1 - np.exp(np.square(middle / lowest) * (-0.5 / self.alpha**2))
         not_blob = np.exp(np.minimum(along * along / (middle * lowest), 1) * (-0.5 / self.beta**2))
-        return Ridges(not_plate * not_blob * strength * bright_tube, strength)
+        return not_plate * not_blob * strength * bright_tube

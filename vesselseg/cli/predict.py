@@ -41,6 +41,19 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="auto",
         help="auto: 16 bits where the hardware has them",
     )
+    parser.add_argument(
+        "--keep-largest", type=positive_int, metavar="N", help="keep only the N largest pieces"
+    )
+    parser.add_argument(
+        "--seed-point",
+        dest="seed_points",
+        type=float,
+        nargs=3,
+        action="append",
+        default=[],
+        metavar=("X", "Y", "Z"),
+        help="keep only the piece at this point, in RAS mm as 3D Slicer shows it; may be repeated",
+    )
     add_overwrite(parser)
     parser.add_argument("--continue_prediction", action="store_true", help=SUPPRESS)  # the default
     parser.add_argument(
@@ -69,6 +82,8 @@ def run(arguments: Namespace) -> int:
         masks=arguments.masks,
         brain_mask=arguments.brain_mask,
         save_probabilities=arguments.save_probabilities,
+        keep_largest=arguments.keep_largest,
+        seed_points=arguments.seed_points,
         overwrite=arguments.overwrite,
         parts=arguments.parts,
         part=arguments.part,

@@ -1,7 +1,6 @@
 """`vesselseg train`"""
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
-from pathlib import Path
 
 from vesselseg.cli.common import add_device, add_training, add_workdir
 
@@ -12,7 +11,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--name", metavar="RUN", help="the run's folder (default: the trainer's name)")
     add_training(parser, trainer="UNetTrainer")
     parser.add_argument(
-        "--init", "-pretrained_weights", type=Path, metavar="MODEL", help="a model to fine-tune"
+        "--init",
+        "-pretrained_weights",
+        metavar="MODEL",
+        help="a model to fine-tune, or `none` for a random start (default: the built-in model)",
     )
     parser.add_argument("--overwrite", action="store_true", help="start anew, replacing this run's model")
     parser.add_argument("--c", action="store_true", help=SUPPRESS)  # a stopped run always resumes

@@ -1,13 +1,7 @@
-"""The connected pieces of a mask, with their sizes and shapes."""
-
-from collections.abc import Sequence
+"""The connected pieces of a mask, with their sizes."""
 
 import cc3d
 import numpy as np
-
-SPECK = 30  # voxels
-
-_ROUND = 1.6  # longest side over the cube root of the volume: a ball has 1.24
 
 
 class Pieces:
@@ -27,18 +21,16 @@ class Pieces:
         """Which pieces hold a voxel at which `volume` is over `threshold`."""
         return np.bincount(self._piece[volume.take(self._voxels) > threshold], minlength=len(self.sizes)) > 0
 
-    def long_ones(self, among: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
-        """Which of some pieces are neither specks nor compact lumps. All that crosses the scan is long."""
-        among = among & (self.sizes >= SPECK)
-        counted = among[self._piece]
-        piece, sides = self._piece[counted], np.zeros((len(among), 3))
-        for axis, index in enumerate(np.unravel_index(self._voxels[counted], self._shape)):
-            first, last = np.full(len(sides), self._shape[axis]), np.zeros(len(sides), np.intp)
-            np.minimum.at(first, piece, index)
-            np.maximum.at(last, piece, index)
-            sides[:, axis] = last - first + 1
-        slender = (sides * spacing).max(axis=1) >= _ROUND * np.cbrt(self.sizes * np.prod(spacing))
-        return among & (slender | (sides / self._shape >= 0.75).any(axis=1))
+    def voxels(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The indices (N, 3) of the voxels of some pieces, and the piece of each."""
+        wanted = chosen[self._piece]
+        return np.column_stack(np.unravel_index(self._voxels[wanted], self._shape)), self._piece[wanted]
+
+    def at_border(self) -> np.ndarray:
+        """Which pieces touch a face of the volume."""
+        points, piece = self.voxels(self.sizes > 0)
+        touching = ((points == 0) | (points + 1 == self._shape)).any(axis=1)
+        return np.bincount(piece[touching], minlength=len(self.sizes)) > 0
 
     def mask(self, chosen: np.ndarray) -> np.ndarray:
         mask = np.zeros(self._shape, bool)

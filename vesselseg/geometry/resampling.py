@@ -22,6 +22,13 @@ def linear_weights(old_size: int, new_size: int, *, antialias: bool = False) -> 
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
+def area_weights(old_size: int, new_size: int) -> np.ndarray:
+    """The (new, old) matrix that makes each new voxel the mean of what it covers."""
+    edges = np.linspace(0, old_size, new_size + 1)[:, None]
+    overlaps = np.diff(np.clip(edges - np.arange(old_size), 0, 1), axis=0)
+    return (overlaps * new_size / old_size).astype(np.float32)
+
+
 def _used(weights: np.ndarray) -> slice:
     """The range of columns that hold a weight."""
     columns = np.flatnonzero(weights.any(axis=0))
@@ -94,6 +101,15 @@ def resample(volume: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     weights = [linear_weights(old, new) for old, new in zip(volume.shape[-3:], shape, strict=True)]
     result = np.empty((*volume.shape[:-3], *shape), np.float32)
     return fill_from_slabs(result, resample_slabs(slabs_of(volume), weights))
+
+
+def shrink(volume: np.ndarray, factors: Sequence[int]) -> np.ndarray:
+    """The mean of each block of the last three axes, as float32. The last blocks may be smaller."""
+    weights = []
+    for size, factor in zip(volume.shape[-3:], factors, strict=True):
+        members = np.arange(size) // factor == np.arange(-(-size // factor))[:, None]
+        weights.append((members / members.sum(axis=1, keepdims=True)).astype(np.float32))
+    return np.concatenate(list(resample_slabs(slabs_of(volume), weights)), axis=-3, dtype=np.float32)
 
 
 def resample_labels(labels: np.ndarray, shape: Shape) -> np.ndarray:

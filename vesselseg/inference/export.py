@@ -9,11 +9,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from vesselseg import __version__
 from vesselseg.errors import InputError
+from vesselseg.inference.context import enlarged_veto
 from vesselseg.inference.loading import is_nnunet_model, read_ensemble
 from vesselseg.inference.model_file import ModelCard
 from vesselseg.io.files import PathLike, atomic_path
@@ -21,6 +23,7 @@ from vesselseg.io.model_paths import find_model_files
 from vesselseg.networks.base import Network, class_probabilities
 
 METADATA_KEY = "vesselseg"
+_ANY_REACH = 2**12
 _OPSET = 18
 _OLDEST_TORCH = "2.9"
 _MOST_BYTES = 2**31 - 2**24  # a protocol buffer's limit, less room for the graph
@@ -28,13 +31,27 @@ _EXPORTER_LOGS = ("torch.onnx", "torch.export", "torch._export", "onnxscript", "
 
 
 class _Ensemble(nn.Module):
-    def __init__(self, networks: Sequence[Network]) -> None:
+    def __init__(self, networks: Sequence[Network], coarse: Sequence[Network], factor: Sequence[int]) -> None:
         super().__init__()
-        self.networks = nn.ModuleList(networks)
+        self.networks, self.coarse, self.factor = nn.ModuleList(networks), nn.ModuleList(coarse), factor
+        self.multiple, self.reach = networks[0].multiple, networks[0].reach
+        if coarse:
+            self.multiple = np.lcm(self.multiple, np.multiply(coarse[0].multiple, factor)).tolist()
+        if coarse and self.reach:
+            wide = np.add(coarse[0].reach or _ANY_REACH, 1) * factor
+            self.reach = np.maximum(self.reach, wide).tolist()
 
     def forward(self, scans: Tensor) -> Tensor:
-        first, *others = (network(scans) for network in self.networks)
-        return class_probabilities(sum(others, first) / len(self.networks))
+        logits = _mean_logits(self.networks, scans)
+        if self.coarse:
+            overview = _mean_logits(self.coarse, nn.functional.avg_pool3d(scans, tuple(self.factor)))
+            logits = logits + enlarged_veto(overview, self.factor)
+        return class_probabilities(logits)
+
+
+def _mean_logits(networks: nn.ModuleList, scans: Tensor) -> Tensor:
+    first, *others = (network(scans) for network in networks)
+    return sum(others, first) / len(networks)
 
 
 def export_onnx(model: PathLike, output: PathLike, folds: Sequence[int | str] | None = None) -> Path:
@@ -51,15 +68,16 @@ def export_onnx(model: PathLike, output: PathLike, folds: Sequence[int | str] | 
         raise InputError(f"The output must be a file whose name ends in .onnx, not {output}.")
     if is_nnunet_model(Path(model)):
         raise InputError(f"{model} is a model of nnU-Net's. It can predict, but cannot be exported.")
-    card, networks = read_ensemble(find_model_files(model, folds))
-    for network in networks:
+    card, networks, coarse = read_ensemble(find_model_files(model, folds))
+    for network in (*networks, *coarse):
         network.eval().fold()
-    ensemble = _Ensemble(networks).eval().requires_grad_(False)
+    ensemble = _Ensemble(networks, coarse, card.context.factor if card.context else ())
+    ensemble.eval().requires_grad_(False)
     if sum(value.nbytes for value in ensemble.state_dict().values()) > _MOST_BYTES:
         raise InputError(f"{model} is over the 2 GB that one ONNX file holds. Choose fewer folds with -f.")
     with atomic_path(output) as partial:
-        graph = _trace(ensemble, card, networks[0])
-        graph.metadata_props.add(key=METADATA_KEY, value=json.dumps(_settings(card, networks)))
+        graph = _trace(ensemble, card)
+        graph.metadata_props.add(key=METADATA_KEY, value=json.dumps(_settings(card, ensemble)))
         partial.write_bytes(graph.SerializeToString())
     return output
 
@@ -69,13 +87,13 @@ def _fixed_size(card: ModelCard) -> Sequence[int] | None:
     return card.network.settings.get("size")
 
 
-def _trace(ensemble: _Ensemble, card: ModelCard, network: Network) -> Any:
+def _trace(ensemble: _Ensemble, card: ModelCard) -> Any:
     """The ONNX `ModelProto`."""
     free: dict[int, Any] = {0: torch.export.Dim("batch", min=2)}  # a bound on tracing, not on the graph
     if (size := _fixed_size(card)) is None:
         # Unequal, and above 1 on the coarsest level, so that the exporter assumes nothing of them.
-        size = [count * step for count, step in zip((3, 4, 5), network.multiple, strict=True)]
-        for axis, (name, step) in enumerate(zip("zyx", network.multiple, strict=True), start=2):
+        size = [count * step for count, step in zip((3, 4, 5), ensemble.multiple, strict=True)]
+        for axis, (name, step) in enumerate(zip("zyx", ensemble.multiple, strict=True), start=2):
             free[axis] = step * torch.export.Dim(name) if step > 1 else torch.export.Dim(name)
     with _quiet():
         program = torch.onnx.export(
@@ -105,21 +123,20 @@ def _trace(ensemble: _Ensemble, card: ModelCard, network: Network) -> Any:
     return model
 
 
-def _settings(card: ModelCard, networks: Sequence[Network]) -> dict[str, Any]:
-    network = networks[0]
+def _settings(card: ModelCard, ensemble: _Ensemble) -> dict[str, Any]:
     shared = {"trainer", "channels", "preprocessing", "mirror_axes", "postprocessing"}
     return card.model_dump(mode="json", include=shared) | {
         "format_version": 1,
         "vesselseg_version": __version__,
-        "folds": len(networks),
+        "folds": len(ensemble.networks),
         "axes": ["superior", "anterior", "right"],
         "labels": card.labels.foreground,
         "tiling": {
-            "method": "gaussian" if network.reach is None else "halo",
+            "method": "gaussian" if ensemble.reach is None else "halo",
             "patch_size": card.patch_size,
             "fixed_size": _fixed_size(card),
-            "multiple": network.multiple,
-            "reach": network.reach,
+            "multiple": ensemble.multiple,
+            "reach": ensemble.reach,
         },
     }
 

@@ -11,12 +11,13 @@ from vesselseg.errors import InputError
 from vesselseg.inference.device import choose_device, choose_dtype, move_to
 from vesselseg.inference.model import Model
 from vesselseg.inference.model_file import ModelCard, read_card, read_network
+from vesselseg.inference.plausibility import TrainingRange
 from vesselseg.inference.predictor import Predictor
+from vesselseg.inference.suitability import prepare_and_check, training_scans_beside
 from vesselseg.io.files import PathLike
 from vesselseg.io.model_paths import find_model_files
 from vesselseg.networks.base import Network
 from vesselseg.postprocessing.pipeline import Postprocessing, for_ensemble
-from vesselseg.preprocessing.prepare import prepare
 
 
 def ready_predictor(
@@ -33,6 +34,21 @@ def ready_predictor(
     return Predictor(networks, classes, patch_size, device, dtype)
 
 
+def predictor_of(
+    card: ModelCard,
+    networks: Sequence[Network],
+    coarse_networks: Sequence[Network],
+    device: torch.device,
+    dtype: torch.dtype,
+) -> Predictor:
+    classes = len(card.labels.foreground)
+    predictor = ready_predictor(networks, classes, card.patch_size, device, dtype)
+    if card.context is None:
+        return predictor
+    coarse = ready_predictor(coarse_networks, classes, card.context.patch_size, device, dtype)
+    return replace(predictor, coarse=coarse, coarse_factor=card.context.factor)
+
+
 def load_model(
     model: PathLike,
     folds: Sequence[int | str] | None = None,
@@ -41,37 +57,53 @@ def load_model(
     mirror: bool | None = None,
     precision: str = "auto",
 ) -> Model:
-    """Load a run's folder, a fold's folder, a model file or an nnU-Net model folder. Folds form an ensemble.
+    """Load a model of vesselseg's or nnU-Net's.
 
-    `mirror` also averages over mirror images, where training allowed them: by default, for nnU-Net's models.
-    `precision` is "auto" or "fp32".
+    Parameters
+    ----------
+    model : path
+        A run's folder, a fold's folder, a model file or an nnU-Net model folder.
+    folds : sequence of int or "all", optional
+        The folds of a run that form the ensemble. By default, all finished ones.
+    device : "auto", "cpu", "cuda", "cuda:N" or "mps"
+    mirror : bool, optional
+        Also average over mirror images, where training allowed them. By default only for nnU-Net's models.
+    precision : "auto" or "fp32"
+        "auto" computes in 16 bits where the hardware does.
     """
     chosen = choose_device(device)
     dtype = choose_dtype(precision, chosen)
     if is_nnunet_model(Path(model)):
         return _load_nnunet(Path(model), folds, chosen, dtype, mirror=mirror is None or mirror)
     files = find_model_files(model, folds)
-    card, networks = read_ensemble(files)
-    predictor = ready_predictor(networks, len(card.labels.foreground), card.patch_size, chosen, dtype)
+    card, networks, coarse_networks = read_ensemble(files)
+    predictor = predictor_of(card, networks, coarse_networks, chosen, dtype)
     return Model(
         channels=card.channels,
         labels=card.labels,
-        prepare=partial(prepare, settings=card.preprocessing),
+        prepare=partial(prepare_and_check, card=card, training_scans=training_scans_beside(files[0], card)),
         predictor=replace(predictor, mirror_axes=card.mirror_axes if mirror else ()),
         postprocessing=card.postprocessing,
         files=files,
+        training_range=card.training_range,
     )
 
 
-def read_ensemble(files: Sequence[Path]) -> tuple[ModelCard, list[Network]]:
-    """The networks of model files that belong together, and one card that stands for them all."""
+def read_ensemble(files: Sequence[Path]) -> tuple[ModelCard, list[Network], list[Network]]:
+    """One card that stands for model files that belong together, their networks, and their coarse ones."""
     cards = [read_card(path) for path in files]
     for path, card in zip(files, cards, strict=True):
         if differing := _differences(cards[0], card):
             raise InputError(f"{files[0]} and {path} differ in {differing}. Choose folds that match with -f.")
     networks = [read_network(path, card) for path, card in zip(files, cards, strict=True)]
-    postprocessing = for_ensemble([card.postprocessing for card in cards])
-    return cards[0].model_copy(update={"postprocessing": postprocessing}), networks
+    coarse = [
+        read_network(path, card, coarse=True) for path, card in zip(files, cards, strict=True) if card.context
+    ]
+    shared: dict[str, object] = {"postprocessing": for_ensemble([card.postprocessing for card in cards])}
+    if ranges := [card.training_range for card in cards if card.training_range]:
+        ends = [end for one in ranges for end in (one.lowest, one.highest)]
+        shared["training_range"] = TrainingRange.of(ends, hounsfield=any(one.hounsfield for one in ranges))
+    return cards[0].model_copy(update=shared), networks, coarse
 
 
 def is_nnunet_model(model: Path) -> bool:
@@ -84,7 +116,7 @@ def is_nnunet_model(model: Path) -> bool:
 def _load_nnunet(
     model: Path, folds: Sequence[int | str] | None, device: torch.device, dtype: torch.dtype, *, mirror: bool
 ) -> Model:
-    from vesselseg.nnunet.folder import read_nnunet_folder
+    from vesselseg.nnunet.folder import keep_largest_of, read_nnunet_folder
     from vesselseg.nnunet.preprocessing import prepare_as_nnunet
 
     folder = read_nnunet_folder(model, folds)
@@ -98,10 +130,10 @@ def _load_nnunet(
         predictor=replace(predictor, mirror_axes=folder.mirror_axes if mirror else (), padding="constant"),
         postprocessing=Postprocessing(),
         files=folder.files,
-        keep_largest=folder.keep_largest,
+        finish=partial(keep_largest_of, groups=folder.keep_largest),
     )
 
 
 def _differences(first: ModelCard, second: ModelCard) -> str:
-    shared = ("channels", "labels", "preprocessing", "mirror_axes", "network", "patch_size")
+    shared = ("channels", "labels", "preprocessing", "mirror_axes", "network", "patch_size", "context")
     return ", ".join(name for name in shared if getattr(first, name) != getattr(second, name))

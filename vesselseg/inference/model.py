@@ -2,24 +2,26 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 
 from vesselseg.errors import InputError
-from vesselseg.geometry.grid import Box, Grid, Shape, Spacing
-from vesselseg.geometry.pieces import Pieces
+from vesselseg.geometry.grid import Grid
+from vesselseg.inference.plausibility import TrainingRange, Traits, shape_doubts
 from vesselseg.inference.predictor import Predictor
+from vesselseg.inference.probabilities import collect_probabilities
 from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike
 from vesselseg.io.formats.nifti import write_nifti
+from vesselseg.io.json_files import validate
 from vesselseg.io.scans import Scan, as_scan
-from vesselseg.networks.base import class_probabilities
-from vesselseg.postprocessing.pipeline import CERTAIN, Evidence, Postprocessing, postprocess
+from vesselseg.postprocessing.pipeline import Postprocessing, postprocess
+from vesselseg.postprocessing.segmentation import ProbabilityMap
 from vesselseg.preprocessing.prepare import Prepared
 
 if TYPE_CHECKING:
@@ -53,7 +55,8 @@ class Model:
     predictor: Predictor
     postprocessing: Postprocessing
     files: Sequence[Path] = ()
-    keep_largest: Sequence[Sequence[int]] = ()
+    training_range: TrainingRange | None = None
+    finish: Callable[[np.ndarray], np.ndarray] = np.asarray  # a last change to the class numbers
     # Threads take turns at the network, and read and write meanwhile.
     _turn: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
@@ -65,9 +68,17 @@ class Model:
         region: np.ndarray | None = None,
         probabilities: bool = False,
     ) -> Prediction:
-        """Segment a path, a nibabel or SimpleITK image, an array with its affine, or a list of channels.
+        """Segment one scan.
 
-        `region` is a boolean array like the scan, outside which nothing is marked.
+        Parameters
+        ----------
+        scan : path, nibabel or SimpleITK image, array (I, J, K), or a list of these with one per channel
+        affine : array (4, 4), for an array only
+            From voxel indices to RAS+ millimetres.
+        region : boolean array (I, J, K), optional
+            Nothing is marked outside it.
+        probabilities : bool
+            Also give each class's probabilities.
         """
         channels = [as_scan(one, affine) for one in (scan if isinstance(scan, list | tuple) else [scan])]
         if len(channels) != len(self.channels):
@@ -84,34 +95,54 @@ class Model:
     def segment(self, prepared: Prepared, *, region: np.ndarray | None, probabilities: bool) -> Prediction:
         """The second half of `predict`, for a caller that wants to let go of the scan first."""
         grid, layout = prepared.grid, prepared.layout
+        turned = Grid(prepared.shape, layout.apply_to_affine(grid.affine, grid.shape))
         with self._turn:
-            evidence, shares = self._weigh(prepared, probabilities)
+            likeliest, shares = self._probabilities(prepared, turned, probabilities)
         if region is not None:
-            for values in (evidence.confidence, shares):
+            for values in (likeliest.confidence, shares):
                 if values is not None:
                     values *= layout.apply(region.astype(bool, copy=False))
-        indices, bridges = postprocess(evidence, self.postprocessing)
-        warnings = []
-        if not indices.any():
-            warnings.append("No vessel was found. Is it the kind of scan that the model knows?")
+        found = postprocess(likeliest, self.postprocessing)
+        indices = found.class_indices()
         if shares is not None:
             shares = layout.undo(shares)
             shares = shares[0] if len(shares) == 1 else np.moveaxis(shares, 0, -1)
-        turned = Grid(indices.shape, layout.apply_to_affine(grid.affine, grid.shape))
-        rows = [_bridge_row(bridge, turned) for bridge in bridges]
-        mask = self._class_numbers(indices)
-        for classes in self.keep_largest:
-            pieces = Pieces(np.isin(mask, classes))
-            mask[pieces.mask(pieces.sizes < pieces.sizes.max(initial=0))] = 0
-        return Prediction(layout.undo(mask), grid, shares, rows, warnings)
+        rows = [_bridge_row(bridge, turned) for bridge in found.bridges if indices[tuple(bridge.path[0])]]
+        by_hand = bool(self.postprocessing.keep_largest or self.postprocessing.seed_points)
+        sizes = found.pieces.sizes
+        dropped = 0 if by_hand else int(sizes[~found.kept].sum())
+        warnings = [*prepared.doubts, *shape_doubts(sizes[found.kept], indices.size, dropped_voxels=dropped)]
+        if self.training_range and (traits := Traits.of(prepared.volume, indices, prepared.spacing)):
+            warnings += self.training_range.doubts(traits)
+        return Prediction(
+            layout.undo(self.finish(self._class_numbers(indices))), grid, shares, rows, warnings
+        )
 
-    def _weigh(self, prepared: Prepared, probabilities: bool) -> tuple[Evidence, np.ndarray | None]:
+    def keeping(self, *, largest: int | None = None, seed_points: Sequence[Sequence[float]] = ()) -> Self:
+        """A model that keeps only some connected pieces of each mask, in place of its own choice of trees.
+
+        Parameters
+        ----------
+        largest : int, optional
+            Keep this many pieces, the largest.
+        seed_points : sequence of (R, A, S), in mm
+            Keep the piece at each of these points.
+        """
+        if largest is None and not len(seed_points):
+            return self
+        chosen = {"largest_trees": None, "keep_largest": largest, "seed_points": seed_points}
+        settings = validate(Postprocessing, dict(self.postprocessing) | chosen, "The pieces to keep")
+        return replace(self, postprocessing=settings)
+
+    def _probabilities(
+        self, prepared: Prepared, grid: Grid, per_class: bool
+    ) -> tuple[ProbabilityMap, np.ndarray | None]:
         predictor = self.predictor
         while predictor.memory_share >= _SMALLEST_MEMORY_SHARE:
             slabs = prepared.restore(predictor.logits(prepared.volume))
             try:
-                return weigh(
-                    slabs, prepared.shape, prepared.spacing, predictor.classes, prepared.box, probabilities
+                return collect_probabilities(
+                    slabs, grid, predictor.classes, prepared.box, per_class=per_class
                 )
             except torch.OutOfMemoryError:
                 logger.warning("The device ran out of memory. Going on with smaller tiles.")
@@ -125,39 +156,6 @@ class Model:
         if numbers[-1] == len(numbers) - 1:
             return indices
         return np.array(numbers, np.min_scalar_type(numbers[-1]))[indices]
-
-
-def weigh(
-    slabs: Iterable[np.ndarray],
-    shape: Shape,
-    spacing: Spacing,
-    classes: int,
-    box: Box = (slice(None),) * 3,
-    probabilities: bool = False,
-) -> tuple[Evidence, np.ndarray | None]:
-    """Boil slabs of logits down to bytes, so that no volume of floats is ever held."""
-    confidence = np.zeros(shape, np.uint8)
-    likeliest = np.zeros(shape, np.uint8) if classes > 1 else None
-    shares = np.zeros((classes, *shape), np.uint8) if probabilities and classes > 1 else None
-    start = 0
-    for slab in slabs:
-        logits, planes = torch.from_numpy(slab), slice(start, start + slab.shape[1])
-        start, best = planes.stop, logits[0]
-        if shares is not None:
-            shares[(slice(None), *box)][:, planes] = _as_bytes(class_probabilities(logits[None])[0])
-        if likeliest is not None:
-            best, index = logits.max(0)
-            likeliest[box][planes] = index.add_(1).numpy()
-        if best.sum().isnan():
-            raise InputError("The network's output is not a number. Try --precision fp32.")
-        confidence[box][planes] = _as_bytes(best.sigmoid())
-    if probabilities and shares is None:
-        shares = confidence[None]
-    return Evidence(confidence, likeliest, spacing), shares
-
-
-def _as_bytes(probabilities: torch.Tensor) -> np.ndarray:
-    return probabilities.mul_(CERTAIN).add_(0.4999).to(torch.uint8).numpy()  # a tie goes to the background
 
 
 def _bridge_row(bridge: "Bridge", grid: Grid) -> dict[str, float]:

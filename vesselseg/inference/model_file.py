@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from vesselseg.errors import InputError
+from vesselseg.inference.plausibility import TrainingRange
 from vesselseg.io.files import atomic_path
 from vesselseg.io.json_files import validate
 from vesselseg.networks.base import Network
@@ -17,6 +18,7 @@ from vesselseg.planners.plan import Record, Size, Task
 from vesselseg.postprocessing.pipeline import Postprocessing
 
 _METADATA_KEY = "vesselseg"
+_COARSE = "context/"  # before the names of the coarse stage's weights
 
 
 class NetworkSpec(Record):
@@ -27,18 +29,27 @@ class NetworkSpec(Record):
         return NETWORKS.load(self.name)(len(task.channels), len(task.labels.foreground), **self.settings)
 
 
+class CoarseStage(Record):
+    factor: Size
+    patch_size: Size
+    network: NetworkSpec
+
+
 class ModelCard(Task):
     format_version: Literal[1] = 1
     trainer: str
     network: NetworkSpec
     parameters: int
     patch_size: Size
+    context: CoarseStage | None = None
     postprocessing: Postprocessing = Postprocessing()
+    training_range: TrainingRange | None = None
     training: dict[str, JsonValue] = Field(default_factory=dict)  # a record that prediction does not read
 
 
-def save_model(path: Path, card: ModelCard, network: Network) -> None:
-    weights = {name: value.detach().cpu().contiguous() for name, value in network.state_dict().items()}
+def save_model(path: Path, card: ModelCard, network: Network, coarse: Network | None = None) -> None:
+    state = network.state_dict() | (coarse.state_dict(prefix=_COARSE) if coarse else {})
+    weights = {name: value.detach().cpu().contiguous() for name, value in state.items()}
     with atomic_path(path) as partial:
         partial.write_bytes(save(weights, {_METADATA_KEY: card.model_dump_json()}))
 
@@ -58,18 +69,20 @@ def read_card(path: Path) -> ModelCard:
     return validate(TypeAdapter(Json[ModelCard]), text, str(path))
 
 
-def read_network(path: Path, card: ModelCard) -> Network:
+def read_network(path: Path, card: ModelCard, *, coarse: bool = False) -> Network:
+    spec = card.context.network if coarse and card.context else card.network
     with _open(path) as file:
-        weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        names = [name for name in file.keys() if name.startswith(_COARSE) == coarse]  # noqa: SIM118
+        weights = {name.removeprefix(_COARSE): file.get_tensor(name) for name in names}
     if not all(value.isfinite().all() for value in weights.values()):
         raise InputError(f"{path} is damaged: some of its weights are not numbers. Copy it again.")
     try:
         with torch.device("meta"):  # allocates nothing, whatever size the header claims
-            card.network.build(card).load_state_dict(weights, assign=True)
+            spec.build(card).load_state_dict(weights, assign=True)
     except (RuntimeError, TypeError, LookupError, ArithmeticError) as error:
         raise InputError(
             f"The weights in {path} do not fit the network that it describes: {error}"
         ) from error
-    network = card.network.build(card)
+    network = spec.build(card)
     network.load_state_dict(weights)
     return network

@@ -9,11 +9,12 @@ from vesselseg.classical.regions import Regions
 from vesselseg.datasets.finding import Sources, find_scans
 from vesselseg.inference.loading import load_model
 from vesselseg.inference.model import Model, Prediction
-from vesselseg.io.files import PathLike, write_text
+from vesselseg.io.files import PathLike
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.mask_folder import CaseResult, MaskFolder
 from vesselseg.io.scans import Scan, read_channels
-from vesselseg.postprocessing.pipeline import CERTAIN
+from vesselseg.io.tables import write_csv
+from vesselseg.postprocessing.segmentation import CERTAIN
 
 
 def predict(
@@ -25,17 +26,39 @@ def predict(
     brain_mask: str | None = None,
     channel: int | str | None = None,
     save_probabilities: bool = False,
+    keep_largest: int | None = None,
+    seed_points: Sequence[Sequence[float]] = (),
     overwrite: bool = False,
     parts: int = 1,
     part: int = 0,
 ) -> Outcome[Path]:
     """Write `<case>.nii.gz` into `output` for each scan. A bad scan is listed in the outcome's `failed`.
 
-    A mask made from the same scan, model and options is kept, unless `overwrite` is set. `parts` and `part`
-    share the cases among independent jobs; under torchrun they are shared among the processes as well.
+    Parameters
+    ----------
+    scans : path or list of paths
+        Scans, or folders of them.
+    output : path
+    model : path or Model
+    masks : path, optional
+        A mask file, or a folder with one per case. Nothing is marked outside it.
+    brain_mask : "classical" or "synthstrip", optional
+    channel : int or str, optional
+        Which channel to read of files that hold several.
+    save_probabilities : bool
+        Also write `probabilities/<case>.nii.gz`.
+    keep_largest : int, optional
+        Keep only this many connected pieces.
+    seed_points : sequence of (R, A, S), in mm
+        Keep only the pieces at these points.
+    overwrite : bool
+        Also redo masks that were made from the same scan, model and options.
+    parts, part : int
+        Share the cases among `parts` independent jobs, of which this is number `part`, from 0.
     """
     regions = Regions(masks, brain_mask)
     loaded = model if isinstance(model, Model) else load_model(model)
+    loaded = loaded.keeping(largest=keep_largest, seed_points=seed_points)
     cases = scans if isinstance(scans, Mapping) else find_scans(scans, channels=len(loaded.channels))
     folder = MaskFolder(Path(output), extras={"probabilities": ".nii.gz", "bridges": ".csv"})
 
@@ -75,7 +98,7 @@ def _extras(prediction: Prediction) -> dict[str, Callable[[Path], None]]:
             write_nifti, voxels=prediction.probabilities, grid=prediction.grid, scale=1 / CERTAIN
         )
     if prediction.bridges:
-        rows = [[f"{value:.6g}" for value in bridge.values()] for bridge in prediction.bridges]
-        lines = [",".join(row) + "\r\n" for row in [list(prediction.bridges[0]), *rows]]
-        writers["bridges"] = partial(write_text, text="".join(lines))
+        import pandas as pd
+
+        writers["bridges"] = partial(write_csv, frame=pd.DataFrame(prediction.bridges))
     return writers

@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vesselseg.geometry.resampling import slabs_of
+from vesselseg.geometry.resampling import shrink, slabs_of
+from vesselseg.inference.context import with_veto
 from vesselseg.inference.device import autocast
 from vesselseg.inference.tiling import Window, gaussian_windows, halo_windows
 from vesselseg.networks.base import Network
@@ -36,12 +37,21 @@ class Predictor:
     mirror_axes: Sequence[int] = ()
     padding: str = "replicate"  # or "constant": zeros
     memory_share: float = 1.0
+    coarse: "Predictor | None" = None  # the first stage of a cascade
+    coarse_factor: Sequence[int] = (1, 1, 1)
 
     def with_smaller_tiles(self) -> Self:
         return replace(self, memory_share=self.memory_share / 4)
 
     def logits(self, volume: np.ndarray) -> Iterator[np.ndarray]:
         """From a normalised (channels, Z, Y, X), consecutive float32 slabs (classes, n, Y, X)."""
+        if self.coarse is None:
+            return self._tiled(volume)
+        coarse = replace(self.coarse, memory_share=self.memory_share)
+        overview = np.concatenate(list(coarse.logits(shrink(volume, self.coarse_factor))), axis=1)
+        return with_veto(self._tiled(volume), overview, self.coarse_factor)
+
+    def _tiled(self, volume: np.ndarray) -> Iterator[np.ndarray]:
         shape = volume.shape[1:]
         along_z, *in_plane = self._windows(shape)
         carried = None  # the planes that the last row of tiles shares with this one

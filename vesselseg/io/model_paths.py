@@ -7,6 +7,7 @@ from vesselseg.errors import InputError
 from vesselseg.io.files import PathLike
 
 MODEL_FILE = "model.safetensors"
+BUILT_IN_MODEL = Path(__file__).parents[1] / "pretrained" / MODEL_FILE
 
 
 def find_model_files(

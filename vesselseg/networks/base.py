@@ -6,13 +6,23 @@ from torch import Tensor, nn
 class Network(nn.Module):
     """Maps scans (N, channels, Z, Y, X) to logits (N, classes, Z, Y, X).
 
-    `classes` leaves out the background, whose logit is 0 by definition: one class is a plain sigmoid.
-    The constructor takes `channels`, `classes` and further keywords that JSON can hold.
+    The constructor takes `channels`, `classes` and further keywords that JSON can hold. The trainer and the
+    predictor rely on four rules, which `vesselseg.networks.checks.check_network` tests:
+
+    logits
+        One finite map per vessel class, of the input's size. The background's logit is 0 by definition, so
+        one class is a plain sigmoid. In evaluation mode, one scan of a batch does not affect another.
+    multiple
+        It takes any input whose sizes (z, y, x) are multiples of these.
+    reach
+        An output depends on no input over this many voxels (z, y, x) away, counted from a tile's edge that
+        lies on a multiple. Tiles with that halo then give the whole scan's result. None stands for any
+        distance, as with instance norm or attention, and tiles are then blended.
+    fold
+        `fold()` leaves the logits as they are.
     """
 
-    # Input sizes must be multiples of this.
     multiple: tuple[int, ...] = (1, 1, 1)
-    # How many voxels away an input can change an output. None: any, so tiles are blended.
     reach: tuple[int, ...] | None = None
     # Peak activations per input voxel when predicting, which sets the size of tiles.
     values_per_voxel: float = 128

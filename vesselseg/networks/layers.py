@@ -102,14 +102,14 @@ class Head(nn.Module):
     intensity, which amounts to a learned local threshold.
     """
 
-    def __init__(self, width: int, channels: int, classes: int, block: Sequence[int]) -> None:
+    def __init__(self, width: int, channels: int, classes: int, block: Sequence[int], views: int = 1) -> None:
         super().__init__()
-        self.block, self.voxels = block, prod(block)
-        self.sizes = [self.voxels * classes, self.voxels * channels if self.voxels > 1 else 0]
+        self.block, self.voxels, self.views = block, prod(block), views
+        self.sizes = [self.voxels * classes, views * self.voxels * channels if self.voxels > 1 else 0]
         self.linear = nn.Conv3d(width, sum(self.sizes), 1)
         offsets, gains = self.linear.bias.data.split(self.sizes)  # type: ignore[union-attr]
         offsets.fill_(VESSEL_PRIOR_LOGIT)
-        gains.fill_(0.5 / channels)
+        gains.fill_(0.5 / (views * channels))
 
     def forward(self, features: Tensor, packed_scans: Tensor) -> Tensor:
         # As a matrix product: CPUs are slow at 1×1×1 convolutions in float32.
@@ -117,7 +117,8 @@ class Head(nn.Module):
         if self.voxels == 1:
             return mixed.movedim(-1, 1)
         offsets, gains = mixed.split(self.sizes, dim=-1)
-        gained = (gains * packed_scans.movedim(1, -1)).unflatten(-1, (self.voxels, -1))
+        by_view = (gains * packed_scans.movedim(1, -1)).chunk(self.views, -1)
+        gained = sum(by_view[1:], by_view[0]).unflatten(-1, (self.voxels, -1))
         if gained.shape[-1] > 1:
             gained = gained.sum(-1, keepdim=True)
         logits = offsets.unflatten(-1, (self.voxels, -1)) + gained

@@ -21,6 +21,7 @@ from vesselseg.networks.layers import (
     total_stride,
     upward,
 )
+from vesselseg.networks.local_contrast import REACH_IN_CELLS, VIEWS, contrast_views, local_statistics
 
 _SLABS, _SLAB_VOXELS = 5, 2**22  # at most so many slabs, of at least so many voxels
 
@@ -37,7 +38,10 @@ class _Unit(nn.Sequential):
 
 
 class VNet(Network):
-    """`encoder` and `decoder` count each level's convolutions, from the top. The last has no decoder."""
+    """`encoder` and `decoder` count each level's convolutions, from the top. The last has no decoder.
+
+    With `local_contrast`, the network also sees each voxel against its surroundings.
+    """
 
     def __init__(
         self,
@@ -47,6 +51,7 @@ class VNet(Network):
         norm: str,
         encoder: Sequence[int],
         decoder: Sequence[int],
+        local_contrast: bool = False,
     ) -> None:
         super().__init__()
 
@@ -57,7 +62,9 @@ class VNet(Network):
             ]
 
         top, self.block = levels[0], levels[0]["stride"]
-        first = _Unit(convolution(channels * prod(self.block), top["width"], top["kernel"]), norm)
+        self.channels, views = channels, VIEWS if local_contrast else 1
+        self.cell = (levels[1]["stride"] if levels[1:] else (1, 1, 1)) if local_contrast else None
+        first = _Unit(convolution(views * channels * prod(self.block), top["width"], top["kernel"]), norm)
         self.encoder = nn.ModuleList([nn.Sequential(first, *units(top, encoder[0] - 1))])
         self.ups, self.decoder = nn.ModuleList(), nn.ModuleList()
         for (above, level), down_count, up_count in zip(pairwise(levels), encoder[1:], decoder, strict=True):
@@ -65,10 +72,10 @@ class VNet(Network):
             self.encoder.append(nn.Sequential(down, *units(level, down_count)))
             self.ups.append(_Unit(upward(level["width"], above["width"], level["stride"]), norm))
             self.decoder.append(nn.Sequential(*units(above, up_count)))
-        self.head = Head(top["width"], channels, classes, self.block)
+        self.head = Head(top["width"], channels, classes, self.block, views)
 
         self.multiple = total_stride(levels)
-        top_values = 3.5 * top["width"] / prod(self.block)
+        top_values = 3.5 * top["width"] / prod(self.block) + 3 * (views - 1) * channels
         self.values_per_voxel = top_values + 2 * classes
         self._top_reach = None  # in planes of the second level, where the top level can run in slabs
         if norm == "batch":
@@ -76,7 +83,8 @@ class VNet(Network):
             radii = np.array([level["kernel"] for level in levels]) // 2
             reaches = np.add(encoder, [*decoder, 0])[:, None] * steps * radii
             # Counted from a tile edge on the coarsest grid, where strided layers lose nothing.
-            self.reach = tuple(reaches.sum(axis=0).tolist())
+            statistics_reach = REACH_IN_CELLS * steps[:2][-1] * local_contrast
+            self.reach = tuple((reaches.sum(axis=0) + statistics_reach).tolist())
             if len(levels) > 1:
                 self._top_reach = ceil(reaches[0, 0] / steps[1, 0])
                 self._second_stride = levels[1]["stride"][0]
@@ -85,9 +93,15 @@ class VNet(Network):
 
     def forward(self, scans: Tensor) -> Tensor:
         packed = pack(scans, self.block)
+        statistics = None if self.cell is None else local_statistics(packed, self.channels, self.cell)
+
+        def inputs(planes: slice) -> Tensor:
+            slab = packed[:, :, planes]
+            return slab if statistics is None else contrast_views(slab, statistics[:, :, planes])
+
         if self._top_reach is not None and is_predicting(self):
-            return self._in_slabs(packed, self._top_reach)
-        return self._at_once(packed)
+            return self._in_slabs(inputs, packed.shape, self._top_reach)
+        return self._at_once(inputs(slice(None)))
 
     def _at_once(self, packed: Tensor) -> Tensor:
         return self.head(self._through(0, self._entering(0, packed)), packed)
@@ -108,22 +122,22 @@ class VNet(Network):
         features = self.ups[level](below)
         return self.decoder[level](features + skip if features.requires_grad else features.add_(skip))
 
-    def _in_slabs(self, packed: Tensor, reach: int) -> Tensor:
+    def _in_slabs(self, inputs: Callable[[slice], Tensor], shape: torch.Size, reach: int) -> Tensor:
         """The same function, with the top level's maps made a few planes at a time, and made twice.
 
         They take most of the memory and have a short reach. So tiles can be large, with little halo.
         """
         stride = self._second_stride
-        planes = packed.shape[2] // stride  # of the second level, as all planes here
-        count = max(ceil(planes / _SLABS), _SLAB_VOXELS * planes // packed.numel(), 4 * reach)
+        planes = shape[2] // stride  # of the second level, as all planes here
+        count = max(ceil(planes / _SLABS), _SLAB_VOXELS * planes // shape.numel(), 4 * reach)
         if count >= planes:  # one slab would save nothing
-            return self._at_once(packed)
+            return self._at_once(inputs(slice(None)))
 
         def by_slab(job: Callable[[Tensor, slice], Tensor], scale: int) -> Tensor:
             parts = []
             for start in range(0, planes, count):
                 read = slice(max(start - reach, 0), start + count + reach)
-                made = job(packed[:, :, read.start * stride : read.stop * stride], read)
+                made = job(inputs(slice(read.start * stride, read.stop * stride)), read)
                 parts.append(made[:, :, (start - read.start) * scale :][:, :, : count * scale])
             return torch.cat(parts, dim=2)
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from vesselseg.datasets.dataset_json import DatasetJson
 from vesselseg.errors import InputError
+from vesselseg.geometry.pieces import Pieces
 from vesselseg.io.classes import Labels
 from vesselseg.io.files import naming
 from vesselseg.io.json_files import read_json
@@ -84,6 +85,14 @@ def read_nnunet_folder(model: Path, folds: Sequence[int | str] | None) -> NnUNet
         keep_largest=_postprocessing(folder),
         files=[*checkpoints, plans_file, dataset_file, *folder.glob(_POSTPROCESSING)],
     )
+
+
+def keep_largest_of(mask: np.ndarray, groups: Sequence[Sequence[int]]) -> np.ndarray:
+    """nnU-Net's post-processing: of each group of classes in turn, only the largest piece stays."""
+    for classes in groups:
+        pieces = Pieces(np.isin(mask, classes))
+        mask[pieces.mask(pieces.sizes < pieces.sizes.max(initial=0))] = 0
+    return mask
 
 
 def _take_weights(network: NnUNet, weights: dict[str, torch.Tensor], header: Header) -> None:

@@ -31,7 +31,14 @@ def data(tmp_path_factory):
 
 def loader_of(data, set_aside=None, **settings):
     chosen = Settings(**SMALL | {"batch_size": 16} | settings)
-    return PatchLoader(data.store, ["mra_000"], data.plan, chosen, CPU, set_aside=set_aside)
+    return PatchLoader(
+        data.store,
+        ["mra_000"],
+        data.plan,
+        chosen,
+        CPU,
+        hidden={name: [box] for name, box in (set_aside or {}).items()},
+    )
 
 
 @pytest.mark.parametrize("transform", [Mirror([0, 1, 2], swap_in_plane=True), MirrorTransform()])

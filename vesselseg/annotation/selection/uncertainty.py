@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from vesselseg.geometry.grid import Grid
-from vesselseg.postprocessing.pipeline import CERTAIN
+from vesselseg.postprocessing.segmentation import CERTAIN
 
 _LEAST_DOUBT = 0.1  # below it, the sheer volume of the background would outweigh the vessels
 _WALL_WEIGHT = 0.05  # a wall that is one voxel off matters less than a missed or a false vessel

@@ -1,4 +1,4 @@
-"""A first vessel mask, with no model and no labels."""
+"""A first vessel mask, with no labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,12 +11,14 @@ import numpy as np
 from vesselseg.batch import MOST_WORKERS, Outcome, usable_cores
 from vesselseg.classical.angiogram import Angiogram
 from vesselseg.classical.frangi import FULL
-from vesselseg.classical.methods import METHODS
+from vesselseg.classical.methods import frangi_mask, otsu_mask
 from vesselseg.classical.regions import Regions
 from vesselseg.datasets.finding import Sources, find_scans
 from vesselseg.errors import InputError, unknown_name
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import nearest_layout
+from vesselseg.geometry.pieces import Pieces
+from vesselseg.inference.plausibility import shape_doubts
 from vesselseg.io.files import PathLike
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.mask_folder import CaseResult, MaskFolder
@@ -24,8 +26,10 @@ from vesselseg.io.modality import guess_modality
 from vesselseg.io.modality import is_ct as names_ct
 from vesselseg.io.scans import Scan, as_scan, read_scan
 
+METHODS = ("combined", "frangi", "otsu")
+
 _AIR_HU, _FAT_HU, _BONE_HU = -1000, -100, 700
-_EMPTY_CURE = "Check the scan and any mask, and use --dark if and only if the vessels are dark."
+_CURE = "Check the scan and any mask, and use --dark if and only if the vessels are dark."
 _VESSELNESS_STEPS = 10_000
 
 
@@ -36,6 +40,7 @@ class Draft:
     mask: np.ndarray
     vesselness: np.ndarray | None
     grid: Grid
+    warnings: Sequence[str] = ()  # reasons to doubt the mask, as sentences
 
 
 def draft_scan(
@@ -49,13 +54,30 @@ def draft_scan(
     region: np.ndarray | None = None,
     keep_vesselness: bool = False,
     workers: int | None = None,
+    device: str = "auto",
 ) -> Draft:
-    """Draft one scan: a path, a `Scan`, a nibabel or SimpleITK image, or an array with its affine.
+    """Draft one scan.
 
-    `method` is "combined", "frangi" or "otsu". `dark` looks for vessels darker than their surroundings.
-    `scales` are Gaussian widths in mm. `region` is a boolean array of the scan's shape: the mask stays
-    inside it, and the vessels there set the thresholds. A `modality` such as "CT" says that the scan is in
-    Hounsfield units; without it, the voxels decide.
+    Parameters
+    ----------
+    source : path, nibabel or SimpleITK image, or array (I, J, K)
+    affine : array (4, 4), for an array only
+        From voxel indices to RAS+ millimetres.
+    method : "combined", "frangi" or "otsu"
+        The built-in model with the scan's intensities, Frangi's filter alone, or one threshold.
+    dark : bool
+        The vessels are darker than their surroundings.
+    modality : str, optional
+        A name such as "CT" says that the scan is in Hounsfield units. Without it, the voxels decide.
+    scales : sequence of float, in mm, optional
+        About 0.7 of the radii to look for. The built-in model heeds only the largest.
+    region : boolean array (I, J, K), optional
+        The mask stays inside it.
+    keep_vesselness : bool
+        Also give the model's probabilities, or Frangi's vesselness.
+    workers : int, optional
+        Threads for Frangi's filter.
+    device : "auto", "cpu", "cuda", "cuda:N" or "mps"
     """
     _check_options(method, scales)
     scan = as_scan(source, affine)
@@ -65,17 +87,34 @@ def draft_scan(
         region = ~scan.missing if region is None else np.logical_and(region, ~scan.missing)
     # In one layout, even the rounding is the same however the scan was stored.
     layout = nearest_layout(scan.grid.affine)
-    volume, is_ct = _with_bright_vessels(np.ascontiguousarray(layout.apply(scan.voxels)), dark, modality)
+    volume = np.ascontiguousarray(layout.apply(scan.voxels))
+    is_ct = names_ct(modality or guess_modality(volume) or "")
     finest = min(scan.grid.spacing)
     spacing = [round(side / finest, 4) for side in layout.reorder(scan.grid.spacing)]
     widths = None if scales is None else [scale / finest for scale in scales]
     if widths and max(widths) > 4 * max(np.multiply(volume.shape, spacing)):
         raise InputError(f"A scale of {max(widths) * finest:g} is far wider than the scan. Scales are in mm.")
     inside = None if region is None else np.ascontiguousarray(layout.apply(np.asarray(region)), bool)
-    angiogram = Angiogram(volume, spacing, widths, inside, is_ct, workers)
-    mask = layout.undo(METHODS[method](angiogram).view(np.uint8))
-    vesselness = layout.undo(angiogram.ridges.vesselness / np.float32(FULL)) if keep_vesselness else None
-    return Draft(mask, vesselness, scan.grid)
+    if method == "combined":
+        from vesselseg.pretrained.segmenting import segment
+
+        mask, vesselness = segment(
+            volume,
+            spacing,
+            dark=dark,
+            is_ct=is_ct,
+            region=inside,
+            largest_radius=max(widths) / 0.7 if widths else None,
+            keep_probabilities=keep_vesselness,
+            device=device,
+        )
+    else:
+        angiogram = Angiogram(_with_bright_vessels(volume, dark, is_ct), spacing, widths, inside, workers)
+        mask = frangi_mask(angiogram) if method == "frangi" else otsu_mask(angiogram)
+        vesselness = angiogram.vesselness / np.float32(FULL) if keep_vesselness else None
+    warnings = [f"{doubt} {_CURE}" for doubt in shape_doubts(Pieces(mask).sizes, mask.size)]
+    vesselness = None if vesselness is None else layout.undo(vesselness)
+    return Draft(layout.undo(mask.view(np.uint8)), vesselness, scan.grid, warnings)
 
 
 def draft(
@@ -84,12 +123,14 @@ def draft(
     *,
     method: str = "combined",
     dark: bool = False,
+    modality: str | None = None,
     scales: Sequence[float] | None = None,
     masks: PathLike | None = None,
     brain_mask: str | None = None,
     channel: int | str | None = None,
     save_vesselness: bool = False,
     overwrite: bool = False,
+    device: str = "auto",
 ) -> Outcome[Path]:
     """Draft a file or a folder of scans into `output/<case>.nii.gz`. Gives each case's mask file.
 
@@ -108,21 +149,22 @@ def draft(
             scan,
             method=method,
             dark=dark,
+            modality=modality,
+            device=device,
             scales=scales,
             region=regions.of(case, scan),
             keep_vesselness=save_vesselness,
             workers=usable_cores() // at_once,
         )
-        warnings = [] if result.mask.any() else [f"No vessel was found. {_EMPTY_CURE}"]
         extras = {}
         if result.vesselness is not None:
             steps = np.rint(result.vesselness * _VESSELNESS_STEPS).astype(np.int16)
             extras["vesselness"] = partial(
                 write_nifti, voxels=steps, grid=scan.grid, scale=1 / _VESSELNESS_STEPS
             )
-        return CaseResult(Scan(result.mask, scan.grid), extras, warnings=warnings)
+        return CaseResult(Scan(result.mask, scan.grid), extras, warnings=result.warnings)
 
-    options = [method, dark, scales, brain_mask, save_vesselness, channel]
+    options = [method, dark, modality, scales, brain_mask, save_vesselness, channel]
     return folder.fill(
         cases, draft_case, inputs=regions.inputs, options=options, overwrite=overwrite, workers=at_once
     )
@@ -135,9 +177,8 @@ def _check_options(method: str, scales: Sequence[float] | None) -> None:
         raise InputError(f"Scales are one or more widths in mm, each above 0, not {list(scales)}.")
 
 
-def _with_bright_vessels(volume: np.ndarray, dark: bool, modality: str | None) -> tuple[np.ndarray, bool]:
-    """The volume to filter, and whether it is CT with bright vessels. CT is windowed, filler and all."""
-    is_ct = names_ct(modality or guess_modality(volume) or "")
+def _with_bright_vessels(volume: np.ndarray, dark: bool, is_ct: bool) -> np.ndarray:
+    """The volume to filter. CT is windowed, filler and all."""
     if is_ct:
         volume = volume.clip(_AIR_HU if dark else _FAT_HU, _BONE_HU)
-    return (np.negative(volume, dtype=np.float32), False) if dark else (volume, is_ct)
+    return np.negative(volume, dtype=np.float32) if dark else volume

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tubes import axis_distance, dice, load, save, scanned
 
-from vesselseg.classical.draft import draft, draft_scan
 from vesselseg.cli.main import main
 from vesselseg.errors import InputError
 from vesselseg.geometry.orientation import Layout
 from vesselseg.phantoms.generator import make_phantom
+from vesselseg.pretrained.draft import draft, draft_scan
 
 EYE = np.eye(4)
 SHAPE = (48, 64, 64)
@@ -211,7 +211,7 @@ def test_scans_and_masks_are_not_overwritten(tmp_path):
 
 def test_drafting_imports_nothing_heavy():
     heavy = "{'torch', 'SimpleITK', 'pandas', 'skimage', 'scipy.ndimage'}"
-    code = f"import sys, vesselseg.classical.draft; sys.exit(' '.join({heavy} & set(sys.modules)) or 0)"
+    code = f"import sys, vesselseg.pretrained.draft; sys.exit(' '.join({heavy} & set(sys.modules)) or 0)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

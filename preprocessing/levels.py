@@ -1,0 +1,157 @@
+"""The intensities of blood and of the tissue around it, read from a scan with no label.
+
+Only voxels that stand out like a vessel are asked. So air, padding, masking and coverage, which move a scan's
+mean and deviation, leave these levels where they are.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from vesselseg.geometry.grid import Shape
+from vesselseg.geometry.resampling import filter_axis, linear_weights, slabs_of
+
+BLOOD, DARKEST, BRIGHTEST = 4.0, -12.0, 16.0  # on the scale that networks see, where tissue is 0
+
+# These were chosen on the shifted heads of benchmarks/robustness.py and on two-photon stacks.
+_SAMPLES, _CANDIDATES = 500_000, 8000
+_DISTANCES = (4, 10)  # from a voxel to its surroundings, in finest voxel sides
+_STRONG = 0.4  # of the contrast of the strongest vessels
+_SHADING_WIDTH, _SHADING_CELL = 32, 12  # in finest voxel sides
+_MOST_SHADING = 1.6
+_DIRECTIONS = np.array([step for step in product((-1, 0, 1), repeat=3) if any(step)])
+_FACES = _DIRECTIONS[np.abs(_DIRECTIONS).sum(axis=1) == 1]
+
+
+@dataclass(frozen=True)
+class ScanLevels:
+    """In the scan's own units. `shading` is the gain of the signal above `dark`, on a coarse grid."""
+
+    tissue: float
+    blood: float
+    dark: float
+    shading: np.ndarray
+
+    def normalized(self, volume: np.ndarray) -> Iterator[np.ndarray]:
+        """Float32 slabs along z, with tissue at 0 and blood at `BLOOD` everywhere."""
+        scale = BLOOD / (self.blood - self.tissue)
+        along_z, along_y, along_x = map(linear_weights, self.shading.shape, volume.shape)
+        gains = filter_axis(filter_axis(scale / self.shading, along_z, 0), along_y, 1)
+        for slab, gain in zip(slabs_of(volume, 2**17), _like_slabs(gains, volume), strict=True):
+            values = np.subtract(slab, self.dark, dtype=np.float32, order="C")
+            values *= gain @ along_x.T
+            values -= (self.tissue - self.dark) * scale
+            yield values.clip(DARKEST, BRIGHTEST, out=values)
+
+
+def _like_slabs(planes: np.ndarray, volume: np.ndarray) -> list[np.ndarray]:
+    return np.split(planes, np.cumsum([len(slab) for slab in slabs_of(volume, 2**17)])[:-1])
+
+
+def _around(volume: np.ndarray, points: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The values (steps, points) at each step from each point."""
+    index = (
+        np.clip(points[:, axis] + steps[:, axis, None], 0, size - 1) for axis, size in enumerate(volume.shape)
+    )
+    return volume[tuple(index)].astype(np.float32)
+
+
+def _steps(directions: np.ndarray, distance: float, voxel: np.ndarray) -> np.ndarray:
+    lengths = distance * np.abs(directions) / np.linalg.norm(directions, axis=1, keepdims=True) / voxel
+    return directions * np.maximum(lengths.round(), 1).astype(int)
+
+
+def _candidates(volume: np.ndarray, voxel: np.ndarray, sign: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Points of a lattice that are brighter than those beside them; its values; and the voxels per point."""
+    stride = int(np.ceil((volume.size / _SAMPLES) ** (1 / 3)))
+    strides = (
+        np.minimum(np.maximum(stride / voxel, 1).round(), np.divide(volume.shape, 8)).clip(1).astype(int)
+    )
+    lattice = sign * volume[tuple(slice(None, None, step) for step in strides)].astype(np.float32)
+    prominence = np.zeros_like(lattice)
+    for distance in _DISTANCES:
+        rises = []
+        for axis, step in enumerate(np.maximum(distance / voxel / strides, 1).round().astype(int)):
+            index = np.arange(lattice.shape[axis])
+            sides = (lattice.take(index + way * step, axis, mode="clip") for way in (-1, 1))
+            rises.append(lattice - np.maximum(*sides))
+        # The middle one of three: a tube falls off along two axes, and a sheet along one.
+        middle = np.minimum(np.maximum(rises[0], rises[1]), np.maximum(np.minimum(*rises[:2]), rises[2]))
+        np.maximum(prominence, middle, out=prominence)
+    flat = prominence.ravel()
+    chosen = np.flatnonzero(
+        flat >= np.partition(flat, -min(_CANDIDATES, flat.size))[-min(_CANDIDATES, flat.size)]
+    )
+    chosen = chosen[flat[chosen] > 0][: 2 * _CANDIDATES]
+    return np.column_stack(np.unravel_index(chosen, lattice.shape)) * strides, lattice, int(strides.prod())
+
+
+def find_levels(volume: np.ndarray, spacing: Sequence[float], *, dark_vessels: bool = False) -> ScanLevels:
+    """Of a volume (Z, Y, X). With `dark_vessels`, blood lies below tissue and there is no shading."""
+    voxel, sign = np.divide(spacing, min(spacing)), -1 if dark_vessels else 1
+    points, lattice, voxels_per_point = _candidates(volume, voxel, sign)
+    even = np.ones((1, 1, 1), np.float32)
+    dark = float(np.quantile(lattice.ravel()[::7], 0.005))
+    if not len(points):
+        return ScanLevels(sign * dark, sign * (dark + (float(lattice.max()) - dark or 1)), 0, even)
+
+    # The second brightest of a voxel and its neighbours, which a hot voxel or noise raises little.
+    near = sign * _around(volume, points, np.vstack([0 * _FACES[:1], _FACES]))
+    own, peaks = near[0], np.sort(near, axis=0)[-2]
+    rings = [
+        np.sort(sign * _around(volume, points, _steps(_DIRECTIONS, far, voxel)), 0) for far in _DISTANCES
+    ]
+    contrast = np.minimum(own, peaks) - np.min([ring[20] for ring in rings], axis=0)
+    strongest = np.sort(contrast)[-min(max(60 // voxels_per_point, 10), len(contrast))]
+    strong = np.flatnonzero(contrast >= min(_STRONG * strongest, strongest))
+    # Best are vessels that lie alone in an even bed, and not at an edge, in the scalp or among others.
+    low, around, high = rings[-1][[3, 13, 22]]
+    unevenness = (high - low) / np.maximum(peaks - around, 1e-30)
+    chosen = strong[np.argsort(unevenness[strong], kind="stable")[: len(strong) // 3 + 10]]
+    points, peaks, around = points[chosen], peaks[chosen], around[chosen]
+
+    shading = even
+    if not dark_vessels and np.median(peaks) > dark:
+        shading = _shading(
+            points, np.maximum(peaks - dark, 1e-3 * (np.median(peaks) - dark)), volume.shape, voxel
+        )
+        gains = shading[tuple((points * shading.shape // volume.shape).T)]
+        peaks, around = dark + (peaks - dark) / gains, dark + (around - dark) / gains
+    blood = float(np.quantile(peaks, 0.75))
+    tissue = float(np.median(around[peaks >= np.median(peaks)]))
+    if blood <= tissue:
+        blood = tissue + (float(lattice.max()) - tissue or 1)
+    return ScanLevels(sign * tissue, sign * blood, sign * dark, shading)
+
+
+def _shading(points: np.ndarray, heights: np.ndarray, shape: Shape, voxel: np.ndarray) -> np.ndarray:
+    """A smooth upper envelope of the vessels' heights. Thin vessels lie below it, being only partly blood."""
+    extent = np.multiply(shape, voxel)
+    cells = np.ceil(extent / _SHADING_CELL).astype(int)
+    cell_of = np.ravel_multi_index(tuple((points * cells // shape).T), cells)
+    centres = [(np.arange(count) + 0.5) * length / count for count, length in zip(cells, extent, strict=True)]
+    kernels = [np.exp(-0.5 * ((at[:, None] - at) / _SHADING_WIDTH) ** 2).astype(np.float32) for at in centres]
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        sums = np.bincount(cell_of, values, cells.prod()).reshape(cells)
+        for axis, kernel in enumerate(kernels):
+            sums = filter_axis(sums, kernel, axis)
+        return sums.ravel()
+
+    logs = np.log(heights / np.quantile(heights, 0.75))
+    places = np.stack(np.meshgrid(*centres, indexing="ij"), -1).reshape(-1, 3)
+    terms = np.column_stack([np.ones(len(places)), (places - places[cell_of].mean(axis=0)) / _SHADING_WIDTH])
+    field = np.zeros(len(places))
+    for _ in range(10):  # reweighted least squares towards the 80th percentile
+        residuals = logs - field[cell_of]
+        weights = np.where(residuals > 0, 0.8, 0.2) / np.maximum(np.abs(residuals), 0.03)
+        weights /= weights.mean()
+        weighted = terms[cell_of].T * weights
+        ridge = np.diag([0, 1, 1, 1]) * 0.03 * len(logs)
+        field = terms @ np.linalg.solve(weighted @ terms[cell_of] + ridge, weighted @ logs)
+        support = spread(weights)
+        field += spread(weights * (logs - field[cell_of])) / (support + 0.05 * support.max())
+    field -= np.median(field[cell_of])
+    return np.exp(field).clip(1 / _MOST_SHADING, _MOST_SHADING).reshape(cells).astype(np.float32)

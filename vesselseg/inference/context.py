@@ -1,0 +1,40 @@
+"""The coarse stage of a cascade: a network says, from a small copy of the scan, where a class can be."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vesselseg.geometry.resampling import filter_axis, linear_weights
+from vesselseg.networks.base import log_normalizer
+
+# Chosen on the liver CT and on CT phantoms. The coarse network only vetoes: where it gives a class over
+# a tenth, the fine network decides alone.
+_DOUBT, _STRENGTH = 2.3, 3.0
+
+
+def veto(coarse_logits: Tensor) -> Tensor:
+    """What to add to the fine logits, on the coarse grid (N, classes, z, y, x). It is at most 0."""
+    return _STRENGTH * (coarse_logits - log_normalizer(coarse_logits) + _DOUBT).clamp(min=-10, max=0)
+
+
+def enlarged_veto(coarse_logits: Tensor, factor: Sequence[int]) -> Tensor:
+    return F.interpolate(veto(coarse_logits), scale_factor=tuple(map(float, factor)), mode="trilinear")
+
+
+def with_veto(
+    slabs: Iterable[np.ndarray], coarse_logits: np.ndarray, factor: Sequence[int]
+) -> Iterator[np.ndarray]:
+    """`enlarged_veto` added slab by slab to logits (classes, n, Y, X)."""
+    coarse = veto(torch.from_numpy(coarse_logits)[None])[0].numpy()
+    along_z, along_y, along_x = (
+        linear_weights(size, size * step) for size, step in zip(coarse.shape[1:], factor, strict=True)
+    )
+    start = 0
+    for slab in slabs:
+        _, planes, height, width = slab.shape
+        part = filter_axis(coarse, along_z[start : start + planes], 1)
+        yield slab + filter_axis(filter_axis(part, along_y[:height], 2), along_x[:width], 3)
+        start += planes

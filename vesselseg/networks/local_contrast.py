@@ -1,0 +1,50 @@
+"""Each voxel against its own surroundings: inputs that hold under a bias field, any gain and any offset."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+VIEWS = 3  # of each channel: its intensity, its contrast to the noise, and its share of the nearby peak
+
+_SURROUNDINGS, _PEAK = 7, 3  # the widths of the two windows, in cells
+REACH_IN_CELLS = _SURROUNDINGS // 2 + 1
+_LEAST_ROUGHNESS = 0.02  # where blood is about 4: keeps flat regions from magnifying rounding errors
+
+
+def _sliding(pool: Callable[..., Tensor], cells: Tensor, width: int) -> Tensor:
+    cells = F.pad(cells, [width // 2] * 6, mode="replicate")
+    for size in ((width, 1, 1), (1, width, 1), (1, 1, width)):
+        cells = pool(cells, size, 1)
+    return cells
+
+
+def local_statistics(packed: Tensor, channels: int, cell: Sequence[int]) -> Tensor:
+    """Per block of a packed scan: the mean around it, and the gains that give the other two views.
+
+    They are measured on cells of `cell` blocks. Gives (N, 3 × channels, z, y, x).
+    """
+    blocks = packed.unflatten(1, (-1, channels))
+    means = F.avg_pool3d(blocks.mean(1).float(), tuple(cell))
+    peaks = F.max_pool3d(blocks.amax(1).float(), tuple(cell))
+    around = _sliding(F.avg_pool3d, torch.cat([means, peaks - means], 1), _SURROUNDINGS)
+    background, roughness = around[:, :channels], around[:, channels:] + _LEAST_ROUGHNESS
+    height = torch.maximum(_sliding(F.max_pool3d, peaks, _PEAK) - background, roughness)
+    fields = torch.cat([background, 2 / roughness, 2 / height], 1)
+    return F.interpolate(fields, scale_factor=tuple(map(float, cell)), mode="trilinear").to(packed.dtype)
+
+
+def _compressed(values: Tensor) -> Tensor:
+    """Like a square root far from 0, so that faint vessels count beside bright ones."""
+    return values * values.abs().add_(1).rsqrt_()
+
+
+def contrast_views(packed: Tensor, statistics: Tensor) -> Tensor:
+    """The `VIEWS` of a packed scan, one after the other along its channels."""
+    channels = statistics.shape[1] // VIEWS
+    voxels = packed.movedim(1, -1).unflatten(-1, (-1, channels))
+    background, by_noise, by_peak = statistics.movedim(1, -1).unsqueeze(-2).split(channels, -1)
+    contrast = voxels - background
+    views = [_compressed(voxels), _compressed(contrast * by_noise), (contrast * by_peak).clamp_(min=-2)]
+    return torch.cat([view.flatten(-2) for view in views], -1).movedim(-1, 1)

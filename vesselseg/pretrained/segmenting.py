@@ -1,0 +1,64 @@
+"""The built-in model on one scan."""
+
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import expit
+
+from vesselseg.geometry.grid import Box
+from vesselseg.geometry.resampling import fill_from_slabs, slabs_of
+from vesselseg.preprocessing.levels import BRIGHTEST, DARKEST, find_levels
+from vesselseg.pretrained.scales import SURE_RADIUS, built_in_predictor, vessel_logits
+from vesselseg.pretrained.walls import vessel_mask
+
+_SOFT_TISSUE_HU, _HU_PER_UNIT = 50, 60  # puts portal veins near 2, and arteries near 5
+_COARSEST = 8
+_MARGIN = 24  # voxels around a region that the network still sees
+_OUTSIDE = -30.0
+
+_turn = threading.Lock()  # threads take turns at the network, and read and write meanwhile
+
+
+def _box_around(region: np.ndarray) -> Box:
+    used = [np.flatnonzero(region.any(others)) for others in ((1, 2), (0, 2), (0, 1))]
+    return tuple(slice(max(along[0] - _MARGIN, 0), along[-1] + 1 + _MARGIN) for along in used)
+
+
+def _normalized(volume: np.ndarray, voxel: Sequence[float], *, dark: bool, is_ct: bool) -> np.ndarray:
+    if is_ct:
+        gain = np.float32((-1 if dark else 1) / _HU_PER_UNIT)
+        hounsfield = (slab.astype(np.float32).clip(min=-1000) for slab in slabs_of(volume))
+        slabs = (((slab - _SOFT_TISSUE_HU) * gain).clip(DARKEST, BRIGHTEST) for slab in hounsfield)
+    else:
+        slabs = (slab for slab in find_levels(volume, voxel, dark_vessels=dark).normalized(volume))
+    return fill_from_slabs(np.empty(volume.shape, np.float16), slabs)
+
+
+def segment(
+    volume: np.ndarray,
+    voxel: Sequence[float],
+    *,
+    dark: bool,
+    is_ct: bool,
+    region: np.ndarray | None,
+    largest_radius: float | None,
+    keep_probabilities: bool,
+    device: str,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The mask of a volume (Z, Y, X), and its float32 probabilities. Lengths are in finest voxel sides."""
+    mask = np.zeros(volume.shape, bool)
+    probabilities = np.zeros(volume.shape, np.float32) if keep_probabilities else None
+    if region is not None and not region.any():
+        return mask, probabilities
+    box = (slice(None),) * 3 if region is None else _box_around(region)
+    normalized = _normalized(volume[box], voxel, dark=dark, is_ct=is_ct)
+    coarsest = _COARSEST if largest_radius is None else largest_radius / SURE_RADIUS
+    with _turn:
+        logits = vessel_logits(normalized, voxel, coarsest, built_in_predictor(device))
+    if region is not None:
+        logits[~region[box]] = _OUTSIDE
+    mask[box] = vessel_mask(normalized, logits, voxel)
+    if probabilities is not None:
+        probabilities[box] = expit(logits, dtype=np.float32)
+    return mask, probabilities
