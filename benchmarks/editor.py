@@ -22,6 +22,7 @@ from scripted_corrector import Corrector
 from vesselseg import draft_scan
 from vesselseg.analysis.graph.extraction import extract_graph
 from vesselseg.analysis.metrics.scores import score_pair
+from vesselseg.analysis.sparse.voxels import VoxelSet
 from vesselseg.annotation.editor.places import find_places
 from vesselseg.annotation.editor.sources import read_probability
 from vesselseg.annotation.editor.tracing import trace_vessel
@@ -105,7 +106,7 @@ def trace(arguments: argparse.Namespace) -> None:
             spacing, truth = phantom.grid.spacing, np.ascontiguousarray(phantom.labels)
             volume = Volume(np.ascontiguousarray(phantom.image), np.zeros_like(truth), spacing)
             keys = np.flatnonzero(truth)
-            graph = extract_graph(volume.points_of(keys), Grid(shape, np.diag([*spacing, 1])))
+            graph = extract_graph(VoxelSet(volume.points_of(keys)), Grid(shape, np.diag([*spacing, 1])))
             owners = graph.segments[graph.owners(volume.points_of(keys) * spacing)]
             for segment in np.flatnonzero(graph.lengths > SHORTEST_TRACE * min(spacing))[:25]:
                 ends = graph.points[[graph.firsts[segment], graph.lasts[segment]]] / spacing

@@ -37,13 +37,14 @@ class Corrector:
         tried = [
             action for error, action in sorted(offers, key=lambda offer: offer[0]) if error < self.error
         ][:2]
-        if len(self.taken) % 10 < 2 or not tried:
+        has_clicks = bool(tried)
+        if len(self.taken) % 10 < 2 or not has_clicks:
             tried += [Action(tool="threshold", amount=amount) for amount in AMOUNTS]
         results = [(*self._try(action), action) for action in tried]
         self.spent |= {repr(action) for error, _, _, action in results if error >= self.error}
         error, line, step, action = min(results, key=lambda result: result[0])
         if error >= self.error:
-            return tried[0].tool != "threshold" and self.act()
+            return has_clicks and self.act()
         self.volume.mask.put(step.keys, step.after)
         self.error, self.line = error, line
         self.taken.append(action)
