@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import os
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ import nibabel
 import numpy as np
 from nibabel.filebasedimages import ImageFileError
 
-from vesselseg.analysis.metrics.evaluation import find_labels
+from vesselseg.analysis.measurements.classes import declared_labels
 from vesselseg.annotation.accept import annotate_accept, corrected_drawing
 from vesselseg.annotation.editor.places import Place
 from vesselseg.annotation.project.checked import read_rois
@@ -180,7 +181,8 @@ class MaskSource:
         if scanless := pairing.cases.keys() - self._files.keys():
             logger.warning("Masks with no scan, which are left out: %s.", listed(scanless))
         first = self._files[self.names[0]][1]
-        self._labels = find_labels(labels, first)
+        beside = Path(os.path.normpath(first.absolute())).parent.parent / "dataset.json"
+        self._labels = declared_labels(labels or beside) if labels or beside.is_file() else None
         self.output = Path(output or first.parent / EDITED)
         if self.output.is_file() or split_ending(self.output.name)[1]:
             raise InputError(f"{self.output} names a file. Name a folder for the corrected masks.")
