@@ -11,20 +11,19 @@ _FEWEST_PLANES = 4  # that an axis keeps when it is halved
 
 
 def plan_levels(spacing: Sequence[float], shape: Sequence[int], depth: int) -> list[Level]:
-    """Each level halves the axes that are fine and long enough, and convolves along the fine ones.
+    """Each level halves the axes that are long enough, but the first level leaves thick slices apart.
 
     The first level halves too, by packing blocks of voxels into channels. That loses nothing, and spares
     the full-size feature maps on which a usual U-Net spends most of its time.
     """
     step, size = np.array(spacing, float), np.array(shape, float)
-    levels = []
+    levels: list[Level] = []
     for width in _WIDTHS[:depth]:
         long_enough = size >= 2 * _FEWEST_PLANES
         finest = step[long_enough].min() if long_enough.any() else 0
-        stride = np.where(long_enough & (step < 2 * finest), 2, 1)
-        step, size = step * stride, size / stride
-        several = size > 1
-        kernel = np.where(several & (step < 2 * step[several].min(initial=np.inf)), 3, 1)
+        stride = np.where(long_enough & ((step < 2 * finest) | bool(levels)), 2, 1)
+        size = size / stride
+        kernel = np.where(size > 1, 3, 1)
         levels.append(Level(stride=stride.tolist(), kernel=kernel.tolist(), width=width))
     return levels
 

@@ -57,9 +57,9 @@ def test_ct_gets_a_window_that_keeps_the_tissue_and_a_deeper_network(channel):
     assert len(plan.network.levels) == 4
 
 
-def test_thick_slices_are_neither_halved_nor_mixed_at_first():
+def test_thick_slices_are_not_halved_at_first():
     top = plan_of(tube_case((0.5, 0.5, 5), 1.5, shape=(64, 64, 12))).network.levels[0]
-    assert (top.stride, top.kernel) == ((1, 2, 2), (1, 3, 3))
+    assert (top.stride, top.kernel) == ((1, 2, 2), (3, 3, 3))
 
 
 @pytest.mark.parametrize(("names", "axes"), [(["vessel"], [0, 1, 2]), (["left ICA"], []), (["a", "b"], [])])
