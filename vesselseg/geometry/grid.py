@@ -37,3 +37,12 @@ class Grid:
     def to_patient(self, indices: np.ndarray) -> np.ndarray:
         """Patient coordinates (N, 3) of array indices (N, 3), which may be fractional."""
         return indices @ self.affine[:3, :3].T + self.affine[:3, 3]
+
+
+def box_around(mask: np.ndarray, margin: int = 0) -> Box:
+    """The smallest box that holds the mask, widened by `margin` voxels. The whole volume if it is empty."""
+    used = [np.flatnonzero(mask.any(others)) for others in ((1, 2), (0, 2), (0, 1))]
+    return tuple(
+        slice(max(along[0] - margin, 0), min(along[-1] + 1 + margin, size)) if along.size else slice(None)
+        for along, size in zip(used, mask.shape, strict=True)
+    )

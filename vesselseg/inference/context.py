@@ -7,21 +7,32 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vesselseg.geometry.grid import Box, box_around
 from vesselseg.geometry.resampling import filter_axis, linear_weights
 from vesselseg.networks.base import log_normalizer
 
 # Chosen on the liver CT and on CT phantoms. The coarse network only vetoes: where it gives a class over
 # a tenth, the fine network decides alone.
 _DOUBT, _STRENGTH = 2.3, 3.0
+CLOSED = -30.0  # the strongest veto
 
 
 def veto(coarse_logits: Tensor) -> Tensor:
     """What to add to the fine logits, on the coarse grid (N, classes, z, y, x). It is at most 0."""
-    return _STRENGTH * (coarse_logits - log_normalizer(coarse_logits) + _DOUBT).clamp(min=-10, max=0)
+    return (_STRENGTH * (coarse_logits - log_normalizer(coarse_logits) + _DOUBT)).clamp(CLOSED, 0)
 
 
 def enlarged_veto(coarse_logits: Tensor, factor: Sequence[int]) -> Tensor:
     return F.interpolate(veto(coarse_logits), scale_factor=tuple(map(float, factor)), mode="trilinear")
+
+
+def open_box(coarse_logits: np.ndarray, factor: Sequence[int]) -> Box:
+    """Around all voxels of the scan whose logits the veto leaves any chance."""
+    is_open = veto(torch.from_numpy(coarse_logits)[None])[0].amax(0).numpy() > CLOSED / 2
+    box = box_around(is_open, margin=1) if is_open.any() else (slice(0, 1),) * 3
+    return tuple(
+        slice(along.start * step, along.stop * step) for along, step in zip(box, factor, strict=True)
+    )
 
 
 def with_veto(

@@ -11,14 +11,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vesselseg.geometry.grid import Box
 from vesselseg.geometry.resampling import shrink, slabs_of
-from vesselseg.inference.context import with_veto
+from vesselseg.inference.context import open_box, with_veto
 from vesselseg.inference.device import autocast
-from vesselseg.inference.tiling import Window, gaussian_windows, halo_windows
+from vesselseg.inference.tiling import Window, gaussian_windows, halo_windows, round_up
 from vesselseg.networks.base import Network
 
 _CPU_TILE_BYTES = 450 * 2**20
 _CPU_TILE_BYTES_PER_VOXEL = 5  # a large scan gets larger tiles, or halos would take a growing share
+_BOX_MARGIN = 16  # voxels
 _CPU_BATCH_VOXELS = 2**19
 
 
@@ -49,7 +51,24 @@ class Predictor:
             return self._tiled(volume)
         coarse = replace(self.coarse, memory_share=self.memory_share)
         overview = np.concatenate(list(coarse.logits(shrink(volume, self.coarse_factor))), axis=1)
-        return with_veto(self._tiled(volume), overview, self.coarse_factor)
+        box = open_box(overview, self.coarse_factor)
+        return with_veto(self._within(volume, box), overview, self.coarse_factor)
+
+    def _within(self, volume: np.ndarray, box: Box) -> Iterator[np.ndarray]:
+        """Logits for the whole volume, computed only in and around `box`. Elsewhere they are 0."""
+        network, shape = self.networks[0], volume.shape[1:]
+        z, y, x = (
+            slice(
+                max(along.start - _BOX_MARGIN, 0) // step * step,
+                min(round_up(along.stop + _BOX_MARGIN, step), size),
+            )
+            for along, step, size in zip(box, network.multiple, shape, strict=True)
+        )
+        empty = np.broadcast_to(np.float32(0), (self.classes, *shape))
+        yield from slabs_of(empty[:, : z.start])
+        for slab in self._tiled(volume[:, z, y, x]):
+            yield np.pad(slab, [(0, 0), (0, 0), (y.start, shape[1] - y.stop), (x.start, shape[2] - x.stop)])
+        yield from slabs_of(empty[:, z.stop :])
 
     def _tiled(self, volume: np.ndarray) -> Iterator[np.ndarray]:
         shape = volume.shape[1:]

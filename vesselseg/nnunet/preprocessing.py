@@ -9,7 +9,7 @@ import cc3d
 import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat
 
-from vesselseg.geometry.grid import Box, Grid, Shape, Spacing
+from vesselseg.geometry.grid import Grid, Shape, Spacing, box_around
 from vesselseg.geometry.orientation import Layout, nearest_layout
 from vesselseg.geometry.resampling import filter_axis
 from vesselseg.io.formats.headers import mm_per_stored_unit
@@ -103,11 +103,6 @@ def _resampled(volume: np.ndarray, weights: Sequence[np.ndarray], separate_axis:
     return filter_axis(volume, weights[separate_axis], separate_axis)
 
 
-def _box_around(mask: np.ndarray) -> Box:
-    used = [np.flatnonzero(mask.any(others)) for others in ((1, 2), (0, 2), (0, 1))]
-    return tuple(slice(along[0], along[-1] + 1) if along.size else slice(None) for along in used)
-
-
 def _with_holes_filled(mask: np.ndarray) -> np.ndarray:
     pieces = cc3d.connected_components(np.pad(~mask, 1, constant_values=True), connectivity=6)
     return pieces[1:-1, 1:-1, 1:-1] != pieces[0, 0, 0]
@@ -157,7 +152,7 @@ def prepare_as_nnunet(channels: Sequence[Scan], name: str, settings: NnUNetPrepr
     nonzero = sources[0] != 0
     for source in sources[1:]:
         nonzero |= source != 0
-    box = _box_around(nonzero)
+    box = box_around(nonzero)
     nonzero, spacing = nonzero[box], layout.reorder(grid.spacing)
     old, target = nonzero.shape, _planned_spacing_mm(settings, grid, name) or spacing
     check_scale(old, spacing, target, "the model's plan")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
-from vesselseg.geometry.grid import Box
+from vesselseg.geometry.grid import box_around
 from vesselseg.geometry.resampling import fill_from_slabs, slabs_of
 from vesselseg.preprocessing.levels import BRIGHTEST, DARKEST, find_levels
 from vesselseg.pretrained.scales import SURE_RADIUS, built_in_predictor, vessel_logits
@@ -18,11 +18,6 @@ _MARGIN = 24  # voxels around a region that the network still sees
 _OUTSIDE = -30.0
 
 _turn = threading.Lock()  # threads take turns at the network, and read and write meanwhile
-
-
-def _box_around(region: np.ndarray) -> Box:
-    used = [np.flatnonzero(region.any(others)) for others in ((1, 2), (0, 2), (0, 1))]
-    return tuple(slice(max(along[0] - _MARGIN, 0), along[-1] + 1 + _MARGIN) for along in used)
 
 
 def _normalized(volume: np.ndarray, voxel: Sequence[float], *, dark: bool, is_ct: bool) -> np.ndarray:
@@ -51,7 +46,7 @@ def segment(
     probabilities = np.zeros(volume.shape, np.float32) if keep_probabilities else None
     if region is not None and not region.any():
         return mask, probabilities
-    box = (slice(None),) * 3 if region is None else _box_around(region)
+    box = (slice(None),) * 3 if region is None else box_around(region, _MARGIN)
     normalized = _normalized(volume[box], voxel, dark=dark, is_ct=is_ct)
     coarsest = _COARSEST if largest_radius is None else largest_radius / SURE_RADIUS
     with _turn:
