@@ -23,6 +23,25 @@ _PRIMING_BATCHES = 8
 _MAP_WEIGHT = 2.0
 _HEAD_RATE = 0.25
 
+# The paper's recipe: 50 epochs of 32 patches per scan, taken anywhere, with gamma and elastic augmentation.
+_PAPER = {
+    "steps_per_case": 100,
+    "forget_after": 10**9,
+    "patch_size": (64, 64, 64),
+    "batch_size": 16,
+    "schedule": "restarts",
+    "vessel_patches": 0.0,
+    "edge_patches": 0.0,
+    "warped_patches": 1.0,
+    "rotation": 0.0,
+    "scale_range": 1.0,
+    "elastic_mm": 7.5,
+    "mirror": False,
+    "vessel_weight": 3.0,
+    "false_positive_weight": 0.25,
+}
+_PAPER_LOG_GAMMA = 0.07
+
 
 def logistic_fit(values: Tensor, truth: Tensor) -> tuple[Tensor, float]:
     """Slopes and offset of the logistic regression of `truth` (N,) on `values` (N, channels)."""
@@ -40,6 +59,7 @@ def logistic_fit(values: Tensor, truth: Tensor) -> tuple[Tensor, float]:
 
 
 class HessNetSettings(Settings):
+    preset: Literal["planned", "paper"] = "planned"
     optimizer: Literal["adamw"] = "adamw"
     learning_rate: PositiveFloat = 0.02
     schedule: Schedule = "restarts"
@@ -57,7 +77,9 @@ class HessNetTrainer(Trainer):
 
     @classmethod
     def defaults(cls, plan: Plan, device: torch.device, chosen: Mapping[str, Any]) -> dict[str, Any]:
-        return {
+        if chosen.get("preset") == "paper":
+            return dict(_PAPER)
+        return super().defaults(plan, device, chosen) | {
             "patch_size": [min(edge, _PATCH_EDGE) for edge in plan.patch_size],
             "batch_size": 16 if device.type == "cuda" else 4,
         }
@@ -68,6 +90,8 @@ class HessNetTrainer(Trainer):
     @torch.no_grad()
     def prime(self, batches: Iterator[dict[str, Tensor]]) -> None:
         """Start as the best soft threshold. The head would need thousands of steps to grow that steep."""
+        if self.settings.preset == "paper":
+            return
         drawn = list(islice(batches, _PRIMING_BATCHES))
         data, codes = (torch.cat([batch[key] for batch in drawn]) for key in ("data", "seg"))
         counted = codes[:, 0] != IGNORED
@@ -80,13 +104,17 @@ class HessNetTrainer(Trainer):
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
         """The head's many weights on raw intensities move together, so they take smaller steps."""
+        if self.settings.preset == "paper":
+            return super().optimizers()
         weights, rate = dict(self.network.named_parameters()), self.settings.learning_rate
         head = {"params": [weights.pop("head.weight")], "lr": rate * _HEAD_RATE}
         groups: list[dict[str, Any]] = [{"params": list(weights.values())}, head]
         return [torch.optim.AdamW(groups, rate, weight_decay=self.settings.weight_decay, fused=True)]
 
     def transforms(self) -> list[AbstractTransform]:
-        return [*self.mirroring(), Gamma(0.07 * self.settings.intensity_augmentation, 0.5)]
+        if self.settings.preset == "paper":
+            return [*self.mirroring(), Gamma(_PAPER_LOG_GAMMA * self.settings.intensity_augmentation, 1)]
+        return super().transforms()
 
     def loss(self, comparison: Comparison) -> Tensor:
         return exponential_logarithmic_loss(

@@ -15,6 +15,7 @@ class Settings(Record):
     """What every trainer has. The plan supplies or overrides some defaults: see `Trainer.defaults`."""
 
     steps: PositiveInt | None = None
+    steps_per_case: PositiveInt | None = None  # gives the default budget, in place of the trainer's rule
     minutes: PositiveFloat | None = None
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     patch_size: Size
@@ -36,6 +37,7 @@ class Settings(Record):
     vessel_patches: Share = 0.6  # near a centreline
     edge_patches: Share = 0.2  # near anything that stands out; the rest lie anywhere
     warped_patches: Share = _MILD.warped_patches
+    rotation: NonNegativeFloat = 0.2  # the spread of the angle about each axis, in radians
     scale_range: Ratio = _MILD.scale_range
     contrast_range: ContrastRange = _MILD.contrast_range
     noise_range: ContrastRange = _MILD.noise_range

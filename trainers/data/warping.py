@@ -13,8 +13,8 @@ from vesselseg.planners.plan import Plan
 from vesselseg.preprocessing.targets import CLASS_BITS, IGNORED
 from vesselseg.trainers.settings import Settings
 
-_TILT = 0.2  # the spread of the angle about each axis, in radians
-_CONTROL_POINTS = 3  # per axis of a patch, which is about as dense as seven across a head
+_CONTROL_POINTS = 3  # per axis of a patch
+_KNOT_DISTANCE = 5  # times the largest shift. Closer knots fold the tissue. TorchIO's are as far on a head.
 
 
 @dataclass(frozen=True)
@@ -36,22 +36,37 @@ class Warps:
 def draw_warps(random: np.random.Generator, count: int, plan: Plan, settings: Settings) -> Warps:
     spacing, patch = np.array(plan.preprocessing.spacing_mm), settings.patch_size
     extent = spacing * patch
-    angles = random.normal(0, _TILT, (count, 3))
+    angles = random.normal(0, settings.rotation, (count, 3))
     free = np.ones(3)
     if spacing.max() > 3 * spacing.min() or extent.max() > 3 * extent.min():
         # Thick slices and thin stacks turn only in their plane, where they can turn freely.
         normal = spacing.argmax() if spacing.max() > 3 * spacing.min() else extent.argmin()
         free[normal] = 0
-        angles = (1 - free) * (random.uniform(-np.pi, np.pi, (count, 1)) if plan.mirror_axes else angles)
+        if plan.mirror_axes and settings.rotation:
+            angles = random.uniform(-np.pi, np.pi, (count, 1))
+        angles = (1 - free) * angles
     rotations = Rotation.from_rotvec(angles).as_matrix() * spacing / spacing[:, None]
     # Mostly all axes alike, as calibre varies; partly each on its own, as spacings do.
     stretch = 0.7 * random.uniform(-1, 1, (count, 1)) + 0.3 * random.uniform(-1, 1, (count, 3))
     scales = np.power(np.maximum(plan.preprocessing.tolerance, settings.scale_range), stretch * free)
     bends = None
     if settings.elastic_mm:
-        largest = np.minimum(settings.elastic_mm / spacing, np.array(patch) / 10) * free  # more would fold it
-        bends = random.uniform(-1, 1, (count, 3, *[_CONTROL_POINTS] * 3)) * largest.reshape(3, 1, 1, 1)
+        bends = _elastic_shifts(random, count, extent, settings.elastic_mm)
+        bends *= (free / spacing).reshape(3, 1, 1, 1)
     return Warps(rotations * scales[:, None, :], bends)
+
+
+def _elastic_shifts(
+    random: np.random.Generator, count: int, extent: np.ndarray, largest_mm: float
+) -> np.ndarray:
+    """Shifts in mm at each patch's control points. A small patch lies somewhere within a wider field."""
+    knots = np.linspace(0, 1, _CONTROL_POINTS)
+    shifts = random.uniform(-largest_mm, largest_mm, (count, 3, *[_CONTROL_POINTS] * 3))
+    for share in np.minimum(extent / (_KNOT_DISTANCE * largest_mm * (_CONTROL_POINTS - 1)), 1):
+        places = random.uniform(0, 1 - share, (count, 1)) + share * knots
+        weights = (1 - np.abs(places[..., None] - knots) * (_CONTROL_POINTS - 1)).clip(0)
+        shifts = np.einsum("npk,nckab->ncabp", weights, shifts)  # the finished axis goes last
+    return shifts
 
 
 def sampling_grid(warps: Warps, patch: Sequence[int], source: Sequence[int], device: torch.device) -> Tensor:
