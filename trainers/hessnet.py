@@ -16,7 +16,7 @@ from vesselseg.preprocessing.targets import IGNORED
 from vesselseg.trainers.base import Trainer
 from vesselseg.trainers.data.transforms import Gamma
 from vesselseg.trainers.losses import Comparison, exponential_logarithmic_loss
-from vesselseg.trainers.settings import Schedule, Settings
+from vesselseg.trainers.settings import ForHooks, Schedule, Settings
 
 _PATCH_EDGE = 32  # the network sees 13 voxels across, so more and smaller patches teach it more
 _PRIMING_BATCHES = 8
@@ -61,12 +61,12 @@ def logistic_fit(values: Tensor, truth: Tensor) -> tuple[Tensor, float]:
 class HessNetSettings(Settings):
     preset: Literal["planned", "paper"] = "planned"
     optimizer: Literal["adamw"] = "adamw"
-    learning_rate: PositiveFloat = 0.02
+    learning_rate: ForHooks[PositiveFloat] = 0.02
     schedule: Schedule = "restarts"
     elastic_mm: NonNegativeFloat = 7.5
-    voxel_weight: Share = 0.25
-    vessel_weight: PositiveFloat = 3.0
-    false_positive_weight: Share = 0.25
+    voxel_weight: ForHooks[Share] = 0.25
+    vessel_weight: ForHooks[PositiveFloat] = 3.0
+    false_positive_weight: ForHooks[Share] = 0.25
 
 
 class HessNetTrainer(Trainer):

@@ -17,6 +17,8 @@ from vesselseg.trainers.data.cases import assign_roles
 from vesselseg.trainers.data.planned import open_planned
 from vesselseg.trainers.engine.fine_tuning import initial_model, plan_for
 from vesselseg.trainers.engine.fold import FoldJob, TrainedFold
+from vesselseg.trainers.engine.stored_runs import earlier_defaults, stored_run
+from vesselseg.trainers.engine.unused_settings import refuse_unused
 from vesselseg.trainers.settings import Settings
 
 
@@ -76,14 +78,19 @@ def train(
         cases, folder = data.fold(fold), data.workspace.folder / name / f"fold_{fold}"
         start = None if init in (None, "none") else initial_model(init or "", folder)
         plan = plan_for(data.plan, start) if start else data.plan
-        given = resolve_settings(trainer_type, plan, chosen_device, chosen)
+        stored = {} if overwrite else stored_run(folder)
+        kept = earlier_defaults(stored, trainer_type, chosen)
+        given = resolve_settings(trainer_type, plan, chosen_device, kept | chosen)
         roles = assign_roles(*cases, data.fingerprint, data.store, given, wants_score=fold != "all")
         if trainer_type.uses_unlabelled and not roles.unlabelled:
             raise InputError(
                 f"{trainer_type.__name__} learns from unlabelled scans, and there are none."
                 " Use -tr UNetTrainer, put scans into imagesUn/, or --set labelled_cases=N."
             )
-        budgeted = _with_budget(given, trainer_type.budget(plan, len(roles.fitted), chosen_device))
+        budget = len(roles.fitted) * (given.steps_per_case or 0)
+        budgeted = _with_budget(given, budget or trainer_type.budget(plan, len(roles.fitted), chosen_device))
+        if not stored:  # a run that has begun keeps the settings that it was given
+            refuse_unused(trainer_type, plan, budgeted, chosen, data.store, roles, chosen_device)
         jobs.append(
             FoldJob(data, plan, roles, trainer_type, budgeted, chosen_device, folder, start, init is None)
         )
