@@ -14,7 +14,7 @@ from vesselseg.planners.topology import plan_levels, plan_patch
 _TOLERANCE = 1.25
 _FRAGILE_RADIUS = 1.5  # in voxels: thinner vessels break when they are resampled
 _AMPLE_RADIUS = 4.0  # in voxels: a finer grid only costs time
-_LOCAL_PATCH, _CONTEXT_PATCH = 40**3, 64**3
+_LOCAL_PATCH, _CONTEXT_PATCH = 48**3, 64**3
 _COARSE_VOXELS_ACROSS = 100
 _VOXELS_PER_STEP = 3 * 48**3
 _EVEN, _UNEVEN = 0.15, 0.5  # see `Intensities.unevenness`
@@ -178,10 +178,10 @@ class VesselPlanner:
         # Size helps to tell vessels apart where context is needed, and Hounsfield units are absolute.
         is_absolute = any(map(is_ct, self.fingerprint.channels))
         chosen = Augmentation(
-            warped_patches=up_to(0.6, mild.warped_patches),
-            scale_range=up_to(1.5 if context else 2, mild.scale_range),
+            warped_patches=up_to(0.8, mild.warped_patches),
+            scale_range=up_to(1.5 if context else 3, mild.scale_range),
             contrast_range=0.3 if is_absolute else up_to(0.5, mild.contrast_range),
-            noise_range=0.55 if is_absolute else up_to(0.1, 0.55),  # faint vessels must stay visible
+            noise_range=0.55 if is_absolute else up_to(0.3, 0.55),  # faint vessels must stay visible
         )
         self.reasons["augmentation"] = (
             f"The vessels' brightness varies by {unevenness:.0%} of their contrast: "
