@@ -152,7 +152,7 @@ def intensity_transforms(strength: float, contrast_range: float, noise_range: fl
     """
     return [
         Saturation(0.2 * strength, 0.35 * strength),
-        Gamma(0.3 * strength, 0.3 * strength),
+        Gamma(max(0.3, 1.5 * contrast_range) * strength, max(0.3, contrast_range) * strength),
         TissueLevel(noise_range / BLOOD * strength, 0.5 * strength),
         Contrast(
             contrast_range * strength,

@@ -1,6 +1,7 @@
 """Pieces that the U-shaped networks share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from math import prod
 from operator import lt
 from typing import Any, TypedDict
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 VESSEL_PRIOR_LOGIT = -3.0  # vessels are rare; starting there saves the first hundred steps
+_CACHED_VOXELS = 2**15
 _ONE_DNN = torch.backends.mkldnn.is_available()
 
 
@@ -44,6 +46,24 @@ def unpack(packed: Tensor, block: Sequence[int]) -> Tensor:
 def is_predicting(module: nn.Module) -> bool:
     """Whether it runs just for its output, and is not being trained, compiled or exported."""
     return not (module.training or torch.is_grad_enabled() or torch.compiler.is_compiling())
+
+
+def by_planes(job: Callable[..., Tensor], *volumes: Tensor) -> Tensor:
+    """`job` on a few planes of (N, C, Z, Y, X) at a time, so that its temporaries stay in a CPU's cache."""
+    planes = max(_CACHED_VOXELS // volumes[0][:, 0, 0].numel(), 1)
+    if not volumes[0].is_cpu or planes >= volumes[0].shape[2]:
+        return job(*volumes)
+    return joined(map(job, *(volume.split(planes, 2) for volume in volumes)), volumes[0].shape[2] / planes)
+
+
+def joined(slabs: Iterator[Tensor], length: float) -> Tensor:
+    """Slabs along z, which together are `length` times the first. Unlike `cat`, this holds one at a time."""
+    first = next(slabs)
+    batch, channels, planes, *plane = first.shape
+    whole = first.new_empty(batch, round(planes * length), *plane, channels).movedim(-1, 1)
+    for part, slab in zip(whole.split(planes, 2), chain([first], slabs), strict=True):
+        part.copy_(slab)
+    return whole
 
 
 class _Convolution(nn.Conv3d):

@@ -42,9 +42,16 @@ def _compressed(values: Tensor) -> Tensor:
 
 def contrast_views(packed: Tensor, statistics: Tensor) -> Tensor:
     """The `VIEWS` of a packed scan, one after the other along its channels."""
-    channels = statistics.shape[1] // VIEWS
-    voxels = packed.movedim(1, -1).unflatten(-1, (-1, channels))
-    background, by_noise, by_peak = statistics.movedim(1, -1).unsqueeze(-2).split(channels, -1)
+    channels, voxels = statistics.shape[1] // VIEWS, packed.movedim(1, -1)
+    # Repeated for each voxel of a block by a matrix product: broadcasting over so few values is slow.
+    repeats = torch.eye(VIEWS * channels, dtype=packed.dtype, device=packed.device).unflatten(
+        1, (VIEWS, 1, -1)
+    )
+    repeats = repeats.expand(-1, -1, packed.shape[1] // channels, -1).flatten(2)
+    with torch.autocast(packed.device.type if packed.device.type != "meta" else "cpu", enabled=False):
+        background, by_noise, by_peak = (
+            statistics.movedim(1, -1) @ one.contiguous() for one in repeats.unbind(1)
+        )
     contrast = voxels - background
     views = [_compressed(voxels), _compressed(contrast * by_noise), (contrast * by_peak).clamp_(min=-2)]
-    return torch.cat([view.flatten(-2) for view in views], -1).movedim(-1, 1)
+    return torch.cat(views, -1).movedim(-1, 1)

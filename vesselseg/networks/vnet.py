@@ -13,9 +13,11 @@ from vesselseg.networks.base import Network
 from vesselseg.networks.layers import (
     Head,
     LevelSpec,
+    by_planes,
     convolution,
     downward,
     is_predicting,
+    joined,
     normalization,
     pack,
     total_stride,
@@ -23,7 +25,7 @@ from vesselseg.networks.layers import (
 )
 from vesselseg.networks.local_contrast import REACH_IN_CELLS, VIEWS, contrast_views, local_statistics
 
-_SLABS, _SLAB_VOXELS = 5, 2**22  # at most so many slabs, of at least so many voxels
+_SLABS, _SLAB_VOXELS = 7, 2**22  # at most so many slabs, of at least so many voxels
 
 
 class _Unit(nn.Sequential):
@@ -97,14 +99,21 @@ class VNet(Network):
 
         def inputs(planes: slice) -> Tensor:
             slab = packed[:, :, planes]
-            return slab if statistics is None else contrast_views(slab, statistics[:, :, planes])
+            return (
+                slab
+                if statistics is None
+                else self._per_voxel(contrast_views, slab, statistics[:, :, planes])
+            )
 
         if self._top_reach is not None and is_predicting(self):
             return self._in_slabs(inputs, packed.shape, self._top_reach)
         return self._at_once(inputs(slice(None)))
 
+    def _per_voxel(self, job: Callable[..., Tensor], *volumes: Tensor) -> Tensor:
+        return by_planes(job, *volumes) if is_predicting(self) else job(*volumes)
+
     def _at_once(self, packed: Tensor) -> Tensor:
-        return self.head(self._through(0, self._entering(0, packed)), packed)
+        return self._per_voxel(self.head, self._through(0, self._entering(0, packed)), packed)
 
     def _entering(self, level: int, features: Tensor) -> Tensor:
         """Through a level's first layer, which comes down from the level above."""
@@ -134,15 +143,15 @@ class VNet(Network):
             return self._at_once(inputs(slice(None)))
 
         def by_slab(job: Callable[[Tensor, slice], Tensor], scale: int) -> Tensor:
-            parts = []
-            for start in range(0, planes, count):
+            def slab_from(start: int) -> Tensor:
                 read = slice(max(start - reach, 0), start + count + reach)
                 made = job(inputs(slice(read.start * stride, read.stop * stride)), read)
-                parts.append(made[:, :, (start - read.start) * scale :][:, :, : count * scale])
-            return torch.cat(parts, dim=2)
+                return made[:, :, (start - read.start) * scale :][:, :, : count * scale]
+
+            return joined(map(slab_from, range(0, planes, count)), planes / count)
 
         def up(slab: Tensor, read: slice) -> Tensor:
-            return self.head(self._merged(0, self.encoder[0](slab), below[:, :, read]), slab)
+            return by_planes(self.head, self._merged(0, self.encoder[0](slab), below[:, :, read]), slab)
 
         below = self._through(1, by_slab(lambda slab, _: self._entering(1, self.encoder[0](slab)), 1))
         return by_slab(up, stride * self.block[0])
