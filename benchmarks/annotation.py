@@ -1,28 +1,35 @@
 """The annotation loop, with true labels standing in for a person's corrections.
 
-    python benchmarks/annotation.py          the loop on varied phantoms: our choice beside a random one
-    python benchmarks/annotation.py DATASET  the time of one round on a dataset in nnU-Net's raw format
+    python benchmarks/annotation.py                 three rounds on varied phantoms, with short training
+    python benchmarks/annotation.py DATASET         one round on real scans, drafting the last labelled one
+    python benchmarks/annotation.py DATASET --time  the time of each command
 
 Correction is 1 − Dice between a draft and its true label. A choice of hard cases raises it for the batch, so
-the choices are compared on phantoms that neither could pick.
+it is measured on phantoms outside the project: for the model that drafts, and for the round's new model.
+A place to check is a hit if at least 3 voxels of a missed or false centreline lie within 6 voxels of it.
 """
 
 import argparse
+import logging
 import shutil
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from skimage.morphology import skeletonize
 from timing import run_command, run_python
 
 from vesselseg import annotate_accept, annotate_next, annotate_start, draft_scan, load_model
-from vesselseg.annotation.project.editor_files import ITK_SNAP
+from vesselseg.annotation.project.editor_files import ITK_SNAP, PLACES_TABLE
 from vesselseg.annotation.project.folder import read_project
 from vesselseg.annotation.project.labelling import correction
+from vesselseg.annotation.project.state import BUILT_IN, drafter_name
 from vesselseg.datasets.finding import find_masks, find_scans
 from vesselseg.io.labels import read_labels
 from vesselseg.phantoms.dataset import write_phantom_dataset
+
+NEAR, LEAST_WRONG = 6, 3  # voxels
 
 
 def held_out_corrections(dataset: Path, project: Path) -> list[float]:
@@ -35,35 +42,37 @@ def held_out_corrections(dataset: Path, project: Path) -> list[float]:
     ]
 
 
-def run_loop(dataset: Path, project: Path, choice: str, seed: int, options: argparse.Namespace) -> list[dict]:
-    truth, rows = find_masks(dataset / "labelsTr"), []
+def training_of(options: argparse.Namespace, seed: int) -> dict:
+    small = {"steps": options.steps, "settings": {"patch_size": [32] * 3, "batch_size": 3}}
+    return {"seed": seed, "trainer": options.trainer} | (small if options.steps else {})
+
+
+def run_loop(dataset: Path, project: Path, seed: int, options: argparse.Namespace) -> list[dict]:
+    truth, rows, by_model = find_masks(dataset / "labelsTr"), [], {}
     lots = np.random.default_rng(seed).permutation(list(truth)).tolist()
-    settings = {"patch_size": [options.patch] * 3} if options.patch else {}
-    training = {"steps": options.steps, "seed": seed, "settings": settings}
     for number in range(options.rounds + 1):
-        cases = lots[number * options.count :][: options.count] if choice == "random" else ()
+        batch = {"count": options.count}
+        if options.random:
+            batch["cases"] = lots[number * options.count :][: options.count]
         if number:
-            case_folders = annotate_next(project, count=options.count, cases=cases, **training).done
+            init = options.init if number == 1 else None
+            handed_out = annotate_next(project, init=init, **batch, **training_of(options, seed))
         else:
-            case_folders = annotate_start(
-                project, dataset / "imagesTr", count=options.count, cases=cases
-            ).done
-        for case, case_folder in case_folders.items():
+            handed_out = annotate_start(project, dataset / "imagesTr", **batch)
+        for case, case_folder in handed_out.done.items():
             shutil.copyfile(truth[case], case_folder / ITK_SNAP.format(case))
-        batch = [label.correction for label in annotate_accept(project, list(case_folders)).done.values()]
-        held_out = held_out_corrections(dataset, project)
-        figures = {"batch": np.mean(batch), "held_out": np.mean(held_out), "worst_held_out": max(held_out)}
-        rows.append({"choice": choice, "seed": seed, "round": number} | figures)
-        print(
-            *(f"{value:.3f}" if isinstance(value, float) else value for value in rows[-1].values()),
-            flush=True,
-        )
+        annotate_accept(project, list(handed_out.done))
+        by_model[number] = held_out_corrections(dataset, project)
+        chosen = read_project(project).drafted_by
+        drafts, new = by_model[chosen], np.mean(by_model[number])
+        rows.append({"round": number, "drafts": np.mean(drafts), "worst": max(drafts), "new_model": new})
+        print(f"seed {seed}, round {number}: {drafter_name(chosen)} {np.mean(drafts):.3f}, new {new:.3f}")
     return rows
 
 
-def compare_choices(folder: Path, options: argparse.Namespace) -> None:
+def loop_on_phantoms(folder: Path, options: argparse.Namespace) -> None:
     rows = []
-    for seed in range(options.seeds):
+    for seed in options.seeds:
         dataset = write_phantom_dataset(
             folder / f"phantoms_{seed}",
             kind=options.kind,
@@ -73,10 +82,41 @@ def compare_choices(folder: Path, options: argparse.Namespace) -> None:
             seed=seed,
             variety=1.0,
         )
-        for choice in ("ours", "random"):
-            rows += run_loop(dataset, folder / f"{choice}_{seed}", choice, seed, options)
-    table = pd.DataFrame(rows).drop(columns="seed").groupby(["choice", "round"])
-    print(f"\nCorrection, over {options.seeds} seeds:\n{table.agg(['mean', 'std']).round(3)}")
+        rows += run_loop(dataset, folder / f"project_{seed}", seed, options)
+    print(f"\nCorrection:\n{pd.DataFrame(rows).groupby('round').agg(['mean', 'std']).round(3)}")
+
+
+def count_hits(places: np.ndarray, draft: np.ndarray, truth: np.ndarray) -> int:
+    wrong = (skeletonize(draft) & ~truth) | (skeletonize(truth) & ~draft)
+    boxes = [tuple(map(slice, np.maximum(place - NEAR, 0), place + NEAR + 1)) for place in places]
+    return sum(wrong[box].sum() >= LEAST_WRONG for box in boxes)
+
+
+def real_round(dataset: Path, folder: Path, options: argparse.Namespace) -> None:
+    project, labels = folder / "project", dict(find_masks(dataset / "labelsTr"))
+    *known, case = sorted(labels, reverse=options.reverse)
+    truth = read_labels(labels[case]).voxels > 0
+    (folder / "labels").mkdir()
+    for name in known:
+        shutil.copy(labels[name], folder / "labels")
+
+    def report(handed_out: dict[str, Path]) -> None:
+        opened = read_project(project)
+        draft = read_labels(opened.draft(case)).voxels > 0
+        places = pd.read_csv(handed_out[case] / PLACES_TABLE)[["i", "j", "k"]].to_numpy()
+        print(
+            f"{case}, round {opened.round}, by {drafter_name(opened.drafted_by)}:"
+            f" correction {correction(draft, truth)['correction']:.3f},"
+            f" {count_hits(places, draft, truth)} of {len(places)} places are hits"
+        )
+        shutil.rmtree(handed_out[case])
+
+    report(annotate_start(project, dataset / "imagesTr", labels=folder / "labels", cases=[case]).done)
+    report(annotate_next(project, cases=[case], init=options.init, **training_of(options, 0)).done)
+    if (opened := read_project(project)).drafted_by == BUILT_IN:
+        unused = load_model(opened.model(1)).predict(opened.scan(case)).mask > 0
+        print(f"The new model would need {correction(unused, truth)['correction']:.3f}")
+    print("On the parts kept out of training:", opened.state.rounds[-1].corrections)
 
 
 def time_round(dataset: Path, folder: Path) -> None:
@@ -100,21 +140,30 @@ def time_round(dataset: Path, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("dataset", type=Path, nargs="?")
+    parser.add_argument("--time", action="store_true")
+    parser.add_argument("--reverse", action="store_true", help="draft the first labelled scan instead")
     parser.add_argument("--kind", default="mra")
-    parser.add_argument("--shape", type=int, nargs=3, default=[96, 96, 64])
-    parser.add_argument("--scans", type=int, default=30)
-    parser.add_argument("--held-out", type=int, default=12)
-    parser.add_argument("--count", type=int, default=2, help="cases per round")
+    parser.add_argument("--shape", type=int, nargs=3, default=[64, 64, 48])
+    parser.add_argument("--scans", type=int, default=16)
+    parser.add_argument("--held-out", type=int, default=10)
+    parser.add_argument("--count", type=int, default=3, help="cases per round")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--steps", type=int, help="per round (default: the command's)")
-    parser.add_argument("--patch", type=int, help="the edge of a patch (default: the trainer's)")
+    parser.add_argument("--random", action="store_true", help="draw the cases by lot")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument(
+        "--steps", type=int, default=200, help="of small batches; 0 for the defaults"
+    )
+    parser.add_argument("--trainer")
+    parser.add_argument("--init", help="of the first round")
     options = parser.parse_args()
+    logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as folder:
-        if options.dataset:
+        if options.dataset is None:
+            loop_on_phantoms(Path(folder), options)
+        elif options.time:
             time_round(options.dataset, Path(folder))
         else:
-            compare_choices(Path(folder), options)
+            real_round(options.dataset, Path(folder), options)
 
 
 if __name__ == "__main__":

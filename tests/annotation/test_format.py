@@ -115,7 +115,7 @@ def project(tmp_path):
 
 def test_a_project_of_version_1_opens_whole(project):
     opened, status = read_project(project), vesselseg.annotate_status(project)
-    assert opened.state.model_dump(mode="json") == STATE_1
+    assert opened.state.model_dump(mode="json", exclude_unset=True) == STATE_1
     assert opened.model_is_current()
     assert list(status.cases.state) == ["accepted", "handed out", "finished"]
     assert status.rounds[["drafts_by", "accepted", "added"]].to_numpy().tolist() == [

@@ -18,8 +18,19 @@ from annotation_projects import (
     voxels_of,
     write_scans,
 )
+from scipy.ndimage import binary_erosion
+from small_runs import dice
 
-from vesselseg import annotate_accept, annotate_finish, annotate_next, annotate_start, predict
+from vesselseg import (
+    annotate_accept,
+    annotate_finish,
+    annotate_next,
+    annotate_start,
+    annotate_status,
+    draft_scan,
+    load_model,
+    predict,
+)
 from vesselseg.annotation.advice import next_steps
 from vesselseg.annotation.project.folder import read_project
 from vesselseg.annotation.project.state import Round, Training
@@ -28,7 +39,10 @@ from vesselseg.cli.main import main
 from vesselseg.datasets.dataset import load_dataset
 from vesselseg.errors import InputError
 from vesselseg.inference.model import Prediction
+from vesselseg.inference.model_file import read_card
 from vesselseg.io.formats.nifti import write_nifti
+from vesselseg.io.scans import read_grid
+from vesselseg.io.stamps import content_digest
 from vesselseg.postprocessing.pipeline import Postprocessing
 from vesselseg.preprocessing.pipeline import plan_and_preprocess
 from vesselseg.trainers.engine.training import train
@@ -40,18 +54,17 @@ def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("loop")
     project = root / "project"
     annotate_start(project, write_scans(root, [1] * 6), cases=["a", "b"])
+    for path in (root / "truth").iterdir():  # thinner than the built-in model draws them
+        write_nifti(path, binary_erosion(voxels_of(path), border_value=1), read_grid(path))
     for action in (annotate_next, annotate_finish):
         with pytest.raises(InputError, match="ccept"):
             action(project)
-    save_in_editor(
-        project,
-        "a",
-        voxels_of(root / "truth" / "a.nii.gz") | edited_draft(project, "a", (0, 0, 0)),
-        "a.seg.nrrd",
-    )
+    corrected = voxels_of(root / "truth" / "a.nii.gz").copy()
+    corrected[0, 0, 0] = 1
+    save_in_editor(project, "a", corrected, "a.seg.nrrd")
     save_in_editor(project, "b", edited_draft(project, "b", (0, 0, 0)), "b.seg.nrrd")
     annotate_accept(project, "a", boxes=[[0, 0, 0, 13, 23, 19]])
-    annotate_next(project, count=1, candidates=3, steps=80, settings=QUICK)
+    annotate_next(project, count=1, candidates=3, steps=60, settings=QUICK)
     return root
 
 
@@ -83,11 +96,67 @@ def test_next_learns_from_accepted_labels_and_hands_out_a_models_draft(root, pro
 def test_later_rounds_fine_tune_a_network_that_fits(project):
     before = contents(project / "to_correct")
     annotate_accept(project, "b")
-    annotate_next(project, count=0, **quick())
-    annotate_next(project, cases=["f", "b"], **quick("DiCoTrainer"))
+    annotate_next(project, count=0, **quick("MeanTeacherTrainer"))
+    annotate_next(project, cases=["f", "b"], **quick())
     rounds = read_project(project).state.rounds
     assert [(len(one.labels), one.fine_tuned) for one in rounds] == [(1, False), (2, True), (2, False)]
     assert before.items() <= contents(project / "to_correct").items()
+
+
+def test_a_worse_model_neither_drafts_nor_is_built_on(project, capsys):
+    words = ["--steps", 1, "--set", "patch_size=16,16,16", "calibrate=false"]
+    assert main(["annotate", "next", project, "-n", 1, "--init", "none", *words]) == 0
+    assert "The drafts come from the round_1 model" in capsys.readouterr().out
+    opened = read_project(project)
+    assert not read_card(opened.model(2)).training["built_in_start"]
+    assert list(annotate_status(project).rounds.model) == ["built-in", "round_1", "round_1"]
+    asked = opened.waiting()[0]
+    annotate_start(project, opened.scan(asked), cases=[asked])
+    for case in (opened.batch()[0], asked):
+        expected = load_model(opened.model(1)).predict(opened.scan(case)).mask
+        assert np.array_equal(voxels_of(opened.draft(case)), expected)
+
+    annotate_next(project, count=0, **quick("UNetTrainer"))
+    assert read_card(opened.model(3)).training["init"] == content_digest(opened.model(1))
+
+
+def test_the_built_in_model_drafts_and_finishes_until_another_beats_it(tmp_path):
+    project, scans = tmp_path / "project", write_scans(tmp_path, [-1, -1, -1])
+    annotate_start(project, scans, cases=["a"], dark=True, modality="MRA")
+    annotate_accept(project, "a")
+    annotate_next(project, cases=["b"], **quick())
+    final = annotate_finish(project).done["c"]
+    for case, mask in (("b", read_project(project).draft("b")), ("c", final)):
+        expected = draft_scan(scans / f"{case}.nii.gz", dark=True).mask
+        assert expected.any() and np.array_equal(voxels_of(mask), expected)
+    assert column(project, "origin")["b"] == "filter"
+    assert list(pd.read_csv(final.parent / "origins.csv").rest_by_model[1:]) == ["built-in"] * 2
+
+
+def test_training_never_sees_the_part_that_models_are_compared_on(project):
+    opened = read_project(project)
+    slab = opened.state.rounds[0].kept_out["a"]
+    annotate_accept(project, "b")
+    annotate_next(project, count=0, **quick("UNetTrainer"))
+    last = read_project(project).state.rounds[-1]
+    assert last.kept_out["a"] == slab and list(last.kept_out) == ["a", "b"]
+    view = load_dataset(opened.work / "cases")
+    for case, slab in last.kept_out.items():
+        label, trained_on = voxels_of(opened.label(case)).copy(), voxels_of(view.cases[case].label)
+        drafted = load_model(opened.model(2)).predict(opened.scan(case)).mask
+        expected = 1 - dice((drafted * (label != 2))[slab.box], label[slab.box] == 1)
+        assert last.corrections[2][case] == pytest.approx(expected)
+        assert 0.1 < (label[slab.box] == 1).sum() / (label == 1).sum() < 0.3
+        label[slab.box] = 2
+        assert np.array_equal(trained_on, label)
+
+
+def test_labels_that_a_model_has_learnt_whole_do_not_judge_it(project, caplog):
+    opened = read_project(project)
+    opened.state.rounds[0] = Round(training=Training(), labels=opened.label_digests(), fine_tuned=False)
+    opened.save()
+    annotate_next(project, count=0, **quick("UNetTrainer"))
+    assert read_project(project).state.rounds[-1].kept_out == {} and "untested" in caplog.text
 
 
 def test_finish_fills_in_but_the_dataset_holds_only_peoples_labels(root, project, tmp_path):

@@ -1,4 +1,4 @@
-"""`annotate finish`: a mask for every case, with the last model's where no person has labelled."""
+"""`annotate finish`: a mask for every case, with the best model's where no person has labelled."""
 
 import logging
 from collections.abc import Callable
@@ -8,11 +8,13 @@ import numpy as np
 
 from vesselseg.annotation.project.folder import Project, open_project
 from vesselseg.annotation.project.scan_faults import check_scans
+from vesselseg.annotation.project.state import BUILT_IN, drafter_name
 from vesselseg.annotation.status import warn_of_unused
 from vesselseg.batch import Outcome
 from vesselseg.errors import InputError
 from vesselseg.io.files import PathLike
 from vesselseg.io.mask_folder import CaseResult, MaskFolder
+from vesselseg.io.model_paths import BUILT_IN_MODEL
 from vesselseg.io.scans import Scan, read_scan
 from vesselseg.io.tables import write_csv
 
@@ -41,7 +43,7 @@ def annotate_finish(project: PathLike, *, device: str = "auto") -> Outcome[Path]
         records = {case: record for case, record in opened.state.cases.items() if case not in opened.faults}
         final = MaskFolder(opened.folder / "final", {})
         whole = {case for case, record in records.items() if record.label and record.label.checked_share == 1}
-        models = [] if whole == records.keys() else [_last_model(opened)]
+        models = [] if whole == records.keys() else [_best_model(opened)]
         predict = _predictor(opened, device) if models else None
 
         def complete(case: str) -> CaseResult:
@@ -70,37 +72,35 @@ def annotate_finish(project: PathLike, *, device: str = "auto") -> Outcome[Path]
 
 
 def _predictor(project: Project, device: str) -> Callable[[str], np.ndarray]:
-    """From a case to the last model's mask, which `next` may have made already."""
-    from vesselseg.inference.loading import load_model
+    """From a case to the best model's mask, which `next` may have made already."""
+    from vesselseg.annotation.drafting import load_drafter
 
-    model = load_model(project.model(project.round), device=device)
+    drafter = load_drafter(project, project.drafted_by, device)
 
     def predict(case: str) -> np.ndarray:
         if project.prediction(case).exists():
             return project.read(project.prediction(case), project.grid(case))
-        scan = read_scan(project.scan(case))
-        region, prepared = project.region(case, scan), model.prepare([scan], case)
-        return model.segment(prepared, region=region, probabilities=False).mask
+        return drafter.mask(case, read_scan(project.scan(case)))
 
     return predict
 
 
-def _last_model(project: Project) -> Path:
+def _best_model(project: Project) -> Path:
     if not project.round:
         raise InputError("There is no model yet. Accept a case, and run `vesselseg annotate next`.")
     if not project.model_is_current():
-        logger.warning(
-            "The last model has not seen the newest labels. `annotate next --count 0` trains on them."
-        )
-    return project.model(project.round)
+        logger.warning("No model has seen the newest labels. `annotate next --count 0` trains on them.")
+    logger.info("What is not labelled comes from the %s model.", drafter_name(project.drafted_by))
+    return BUILT_IN_MODEL if project.drafted_by == BUILT_IN else project.model(project.drafted_by)
 
 
 def _write_origins(project: Project, cases: list[str], path: Path) -> None:
     import pandas as pd
 
-    rows = []
+    number, rows = project.drafted_by, []
+    model = drafter_name(number) if number == BUILT_IN else project.model(number).name
     for case in cases:
         label = project.state.cases[case].label
         origin, share = (label.origin, label.checked_share) if label else ("model", 0.0)
-        rows.append((case, origin, share, project.model(project.round).name if share < 1 else ""))
+        rows.append((case, origin, share, model if share < 1 else ""))
     write_csv(path, pd.DataFrame(rows, columns=["case", "origin", "checked_share", "rest_by_model"]))

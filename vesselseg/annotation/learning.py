@@ -3,14 +3,19 @@
 import logging
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
+from vesselseg.annotation.comparison import compare_models, mean_corrections, slabs_to_keep_out
 from vesselseg.annotation.project.folder import Project
 from vesselseg.annotation.project.intake import cohort_of
-from vesselseg.annotation.project.state import Round, Training
+from vesselseg.annotation.project.state import BUILT_IN, Round, Slab, Training, drafter_name
 from vesselseg.inference.device import choose_device
 from vesselseg.inference.model_file import read_card
 from vesselseg.io.files import copy_file, write_json
+from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.model_paths import MODEL_FILE
 from vesselseg.io.stamps import digest
 from vesselseg.planners.plan import Plan
@@ -25,11 +30,12 @@ _MOST_UNLABELLED = 32  # a round's steps cannot use more, and each costs time an
 
 
 def train_round(project: Project, training: Training, device: str) -> None:
-    """Train the next round's model, or fine-tune the last one, and add the round to the state."""
+    """Train the next round's model, compare it with the others, and add the round to the state."""
     trainer_type, device_type = find_trainer(training.trainer), choose_device(device).type
     labels, number = project.label_digests(), project.round + 1
     dataset, workdir = project.work / "cases", project.work / "runs"
-    cases = _write_view(project, dataset, with_unlabelled=trainer_type.uses_unlabelled)
+    kept_out = slabs_to_keep_out(project)
+    cases = _write_view(project, dataset, kept_out, with_unlabelled=trainer_type.uses_unlabelled)
     find_workspace(dataset, workdir).splits.unlink(missing_ok=True)  # they would be those of fewer labels
     plan = plan_and_preprocess(dataset, workdir=workdir).plan
 
@@ -37,28 +43,37 @@ def train_round(project: Project, training: Training, device: str) -> None:
     settings = training.settings | budget
     if not settings.keys() & {"steps", "minutes", "preset"}:
         settings["steps"] = trainer_type.default_steps  # rounds build on each other, so none need be longer
-    init = None
-    if not training.from_scratch:
-        init = _last_model_that_fits(project, trainer_type, plan, settings, device)
+    asked = "none" if training.from_scratch else training.init
+    own = None if asked else _best_model_that_fits(project, trainer_type, plan, settings, device)
+    init = None if asked == drafter_name(BUILT_IN) else asked or own
     # A stopped run resumes only if all that decides it is unchanged; else it is left behind.
     key = digest(training.model_dump(), labels, cases, plan.checksum, device_type)
     name = f"round_{number}_{key[:8]}"
     (fold,) = train(
         dataset, trainer=trainer_type, name=name, init=init, settings=settings, device=device, workdir=workdir
     )
-    shutil.rmtree(project.predictions, ignore_errors=True)
     copy_file(fold.folder / MODEL_FILE, project.model(number))
-    project.state.rounds.append(Round(training=training, labels=labels, fine_tuned=init is not None))
+    new = Round(training=training, labels=labels, fine_tuned=own is not None, kept_out=kept_out)
+    project.state.rounds.append(compare_models(project, new, device))
+    shutil.rmtree(project.predictions, ignore_errors=True)
     project.save()
 
 
-def _write_view(project: Project, folder: Path, *, with_unlabelled: bool) -> list[str]:
+def _write_view(
+    project: Project, folder: Path, kept_out: Mapping[str, Slab], *, with_unlabelled: bool
+) -> list[str]:
     """A dataset that lists only the cases to train on, so that hundreds of others need no cache."""
 
     def relative(path: Path) -> str:
         return Path(os.path.relpath(path, folder)).as_posix()
 
-    labelled = project.trainable()
+    labelled = {case: project.label(case) for case in project.trainable()}
+    for case, slab in kept_out.items():
+        grid = project.grid(case)
+        label = np.array(project.read(labelled[case], grid))
+        label[slab.box] = project.labels.ignore
+        labelled[case] = project.work / "labels" / f"{case}.nii.gz"
+        write_nifti(labelled[case], label, grid)
     unlabelled = []
     if with_unlabelled:
         pool = [case for case in project.in_scope() if case not in labelled]
@@ -66,7 +81,7 @@ def _write_view(project: Project, folder: Path, *, with_unlabelled: bool) -> lis
     listing = {
         case: {
             "images": [relative(project.scan(case))],
-            "label": relative(project.label(case)) if case in labelled else None,
+            "label": relative(labelled[case]) if case in labelled else None,
         }
         for case in (*labelled, *unlabelled)
     }
@@ -74,16 +89,19 @@ def _write_view(project: Project, folder: Path, *, with_unlabelled: bool) -> lis
     return list(listing)
 
 
-def _last_model_that_fits(
+def _best_model_that_fits(
     project: Project, trainer_type: type[Trainer], plan: Plan, settings: dict, device: str
 ) -> Path | None:
-    """More labels can change the plan, and with it the network."""
+    """Of the project's own models. Another trainer, or more labels, can change the network."""
     if not project.round:
         return None
-    last = project.model(project.round)
+    means = mean_corrections(project.state.rounds[-1].corrections) or {project.round: 0.0}
     trainer = trainer_type(plan, resolve_settings(trainer_type, plan, choose_device(device), settings))
-    if read_card(last).network.model_dump(mode="json") != trainer.spec.model_dump(mode="json"):
-        logger.info("The network is not that of %s, so it learns from scratch.", last)
-        return None
-    logger.info("Fine-tuning %s.", last)
-    return last
+    for model in map(project.model, sorted(means.keys() - {BUILT_IN}, key=lambda one: (means[one], -one))):
+        if model.exists() and read_card(model).network.model_dump(mode="json") == trainer.spec.model_dump(
+            mode="json"
+        ):
+            logger.info("Fine-tuning %s.", model)
+            return model
+    logger.info("No earlier model has this network, so none is fine-tuned.")
+    return None

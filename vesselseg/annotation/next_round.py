@@ -11,12 +11,13 @@ from vesselseg.annotation.project.folder import Project, open_project
 from vesselseg.annotation.project.handout import asked_for, hand_out
 from vesselseg.annotation.project.intake import cohort_of
 from vesselseg.annotation.project.scan_faults import check_scans
-from vesselseg.annotation.project.state import Training
-from vesselseg.annotation.selection.uncertainty import MaskUncertainty, estimate_uncertainty
+from vesselseg.annotation.project.state import Training, drafter_name
+from vesselseg.annotation.selection.uncertainty import MaskUncertainty
 from vesselseg.annotation.status import warn_of_unused
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.errors import InputError
 from vesselseg.io.files import PathLike, write_json
+from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.json_files import read_json, validate
 from vesselseg.io.scans import Scan, read_scan
 
@@ -35,11 +36,14 @@ def annotate_next(
     minutes: float | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    init: PathLike | None = None,
     from_scratch: bool = False,
     device: str = "auto",
 ) -> Outcome[Path]:
-    """Train on the accepted labels, and hand out the model's drafts of the next cases.
+    """Train on the accepted labels, and hand out drafts of the next cases.
 
+    The drafts come from the model that does best on labels kept out of training: the new one, an earlier one,
+    or the built-in one.
     With no new label and no training option, nothing is trained and the round's batch is only filled up.
 
     Parameters
@@ -54,11 +58,14 @@ def annotate_next(
     candidates : int
         How many waiting scans to predict and choose from.
     trainer : str, optional
-        A name from `vesselseg list`; by default HessNetTrainer.
+        A name from `vesselseg list`; by default UNetTrainer.
     steps, minutes, seed, settings : optional
         As for `train`, for this round only.
+    init : "none", "built-in" or a model's path, optional
+        The first weights, with "none" for random ones. By default the project's best model is fine-tuned, or
+        else the built-in one.
     from_scratch : bool
-        Do not fine-tune the last round's model.
+        The same as `init="none"`.
     device : str
         "auto", "cpu", "cuda", "cuda:N" or "mps".
 
@@ -69,6 +76,9 @@ def annotate_next(
     """
     options: dict[str, Any] = {"trainer": trainer, "steps": steps, "minutes": minutes, "seed": seed}
     options |= {"settings": dict(settings or {}) or None, "from_scratch": from_scratch or None}
+    if from_scratch and init not in (None, "none"):
+        raise InputError("Give either --from-scratch or --init.")
+    options["init"] = init and str(init)
     given = {name: value for name, value in options.items() if value is not None}
     training = validate(Training, given, "The training options") if given else None
     with open_project(project) as opened:
@@ -81,11 +91,12 @@ def annotate_next(
                 "No label can be trained on. Correct a draft, and run `vesselseg annotate accept`."
             )
         if opened.model_is_current() and training in (None, opened.state.rounds[-1].training):
-            logger.info("No label is new, so the model of round %d stays.", opened.round)
+            logger.info("No label is new, so nothing is trained.")
         else:
             from vesselseg.annotation.learning import train_round
 
             train_round(opened, training or Training(), device)
+        logger.info("The drafts come from the %s model.", drafter_name(opened.drafted_by))
 
         missing, cohort = count - len(opened.batch()), cohort_of(opened)
         if cases or missing <= 0:
@@ -105,20 +116,17 @@ def annotate_next(
 
 def _predict(project: Project, cases: Sequence[str], device: str) -> Outcome[MaskUncertainty]:
     """Predictions are kept until the next training, so a stopped command repeats none."""
-    from vesselseg.inference.loading import load_model
+    from vesselseg.annotation.drafting import load_drafter
 
-    model = load_model(project.model(project.round), device=device)
+    drafter = load_drafter(project, project.drafted_by, device)
 
     def predict(case: str) -> MaskUncertainty:
         if not (project.prediction(case).exists() and project.prediction(case, ".json").exists()):
             scan = read_scan(project.scan(case))
-            region, prepared = project.region(case, scan), model.prepare([scan], case)
-            found = model.segment(prepared, region=region, probabilities=True)
-            for warning in found.warnings:
-                logger.warning("%s: %s", case, warning)
-            threshold = model.postprocessing.threshold
-            doubt = estimate_uncertainty(found.mask, np.asarray(found.probabilities), threshold, found.grid)
-            found.save(project.prediction(case))  # named only now that any brain mask is made
+            mask, doubt = drafter.draft(case, scan)
+            write_nifti(
+                project.prediction(case), mask, scan.grid
+            )  # named only now that any brain mask is made
             write_json(project.prediction(case, ".json"), doubt.model_dump())
         return read_json(project.prediction(case, ".json"), MaskUncertainty)
 

@@ -14,14 +14,12 @@ from vesselseg.annotation.project.labelling import record_label, refuse_model_ma
 from vesselseg.annotation.project.setup import settle_setup
 from vesselseg.annotation.project.state import State
 from vesselseg.annotation.selection.clustering import cluster_scans
-from vesselseg.batch import Outcome, run_cases, usable_cores
+from vesselseg.batch import Outcome, run_cases
 from vesselseg.classical.regions import Regions
 from vesselseg.datasets.finding import Sources, as_paths, find_masks, find_scans
 from vesselseg.errors import InputError, listed
 from vesselseg.io.cases import Cases, FaultyCase
 from vesselseg.io.files import PathLike
-from vesselseg.io.scans import Scan
-from vesselseg.pretrained.draft import draft_scan
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +69,7 @@ def annotate_start(
     brain_mask : {"classical", "synthstrip"}, optional
         Label only in and on the brain.
     dark : bool
-        Whether the vessels are darker than their surroundings.
+        Whether the vessels are darker than their surroundings. The project remembers it.
     channel : int or str, optional
         Of scans that hold several channels, the one to take: its number, from 1, or its name.
 
@@ -187,14 +185,10 @@ def _first_batch(project: Project, count: int) -> list[str]:
 
 
 def _hand_out_drafts(project: Project, cases: Sequence[str], *, dark: bool) -> Outcome[Path]:
-    first_class = project.labels.dtype.type(min(project.labels.foreground.values()))
+    project.state.dark = dark or (project.state.dark and bool(project.labelled() or project.batch()))
+    project.save()
+    if not cases:
+        return Outcome()
+    from vesselseg.annotation.drafting import load_drafter
 
-    def draft(case: str, scan: Scan) -> tuple[np.ndarray, None]:
-        workers = max(usable_cores() // len(cases), 1)
-        region, modality = project.region(case, scan), project.state.setup.modality
-        mask = draft_scan(scan, dark=dark, modality=modality, region=region, workers=workers).mask
-        if not mask.any():
-            logger.warning("%s: The filter found no vessel. If they are dark, use --dark.", case)
-        return mask * first_class, None
-
-    return hand_out(project, cases, draft)
+    return hand_out(project, cases, load_drafter(project, project.drafted_by, "auto").draft)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from vesselseg.annotation.project.folder import Project, read_project
 from vesselseg.annotation.project.saved import saved_files
 from vesselseg.annotation.project.scan_faults import check_scans
+from vesselseg.annotation.project.state import drafter_name
 from vesselseg.errors import listed
 from vesselseg.io.files import PathLike
 
@@ -56,7 +57,9 @@ def annotate_status(project: PathLike) -> Status:
     warn_of_unused(opened, edits=False)
     rows = [_case_row(opened, case) for case in opened.state.cases]
     cases = pd.DataFrame(rows, columns=list(_CASE_TYPES)).astype(_CASE_TYPES)
-    makers = [("filter", 0), *((one.training.trainer, len(one.labels)) for one in opened.state.rounds)]
+    models = [("filter", 0), *((one.training.trainer, len(one.labels)) for one in opened.state.rounds)]
+    chosen = map(opened.drafter_of, range(opened.round + 1))
+    makers = [(drafter_name(number), *models[number]) for number in chosen]
     totals = cases.groupby("round").agg(
         handed_out=("case", "size"),
         accepted=("correction", "count"),
@@ -64,7 +67,9 @@ def annotate_status(project: PathLike) -> Status:
         added=("added", "sum"),
         removed=("removed", "sum"),
     )
-    rounds = pd.DataFrame(makers, columns=["drafts_by", "trained_on"]).join(totals).rename_axis("round")
+    rounds = (
+        pd.DataFrame(makers, columns=["model", "drafts_by", "trained_on"]).join(totals).rename_axis("round")
+    )
     counts = dict.fromkeys(("handed_out", "accepted", "added", "removed"), 0)
     return Status(cases, rounds.fillna(counts).astype(dict.fromkeys(counts, int)).reset_index())
 
@@ -97,5 +102,5 @@ def _case_row(project: Project, case: str) -> dict[str, object]:
     if state == "finished":
         row["origin"] = "model"
     if record.handout and project.is_taken(case):
-        row |= record.handout.model_dump(exclude={"seen"})
+        row |= record.handout.model_dump(exclude={"seen", "drafted_by"})
     return row | (record.label.model_dump() if record.label else {})

@@ -36,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         ("accept", "hand cases back, changed or not, so that they become labels", _accept_flags, _accept),
         ("next", "train on the labels and hand out the next batch", _next_flags, _next),
         ("status", "show each case's state, and each round's corrections", _status_flags, _status),
-        ("finish", "write every case's mask, by the last model where unlabelled", add_device, _finish),
+        ("finish", "write every case's mask, by the best model where unlabelled", add_device, _finish),
         ("drop", "take cases out of the project, and keep their files in replaced/", _drop_flags, _drop),
     ):
         action = actions.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
@@ -119,9 +119,14 @@ def _next_flags(parser: ArgumentParser) -> None:
         metavar="N",
         help="scans to predict and choose from (default: %(default)s)",
     )
-    add_training(parser, trainer="HessNetTrainer")
+    add_training(parser, trainer="UNetTrainer")
     parser.set_defaults(trainer=None)  # with no option given, a current model is not trained again
-    add("--from-scratch", action="store_true", help="do not fine-tune the last model")
+    add(
+        "--init",
+        metavar="MODEL",
+        help="`built-in`, `none` or a model to start from (default: the project's best, else built-in)",
+    )
+    add("--from-scratch", action="store_true", help="the same as --init none")
     add_device(parser)
 
 

@@ -43,6 +43,15 @@ class Project:
         return len(self.state.rounds)
 
     @property
+    def drafted_by(self) -> int:
+        """The number of the model that makes the drafts now."""
+        return self.drafter_of(self.round)
+
+    def drafter_of(self, round_number: int) -> int:
+        chosen = self.state.rounds[round_number - 1].drafted_by if round_number else None
+        return round_number if chosen is None else chosen
+
+    @property
     def work(self) -> Path:
         """Holds nothing that cannot be made again."""
         return self.folder / "work"
@@ -81,7 +90,7 @@ class Project:
 
     @property
     def predictions(self) -> Path:
-        """What the last model made of the scans that it has seen. A new model empties it."""
+        """The masks that this round's best model has made so far. A new round empties it."""
         return self.work / "predictions"
 
     def prediction(self, case: str, ending: str = ".nii.gz") -> Path:

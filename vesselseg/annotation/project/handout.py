@@ -9,7 +9,7 @@ import numpy as np
 
 from vesselseg.annotation.project.editor_files import write_editor_files
 from vesselseg.annotation.project.folder import Project
-from vesselseg.annotation.project.state import Handout
+from vesselseg.annotation.project.state import BUILT_IN, Handout
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.errors import InputError
 from vesselseg.io.formats.nifti import write_nifti
@@ -18,8 +18,8 @@ from vesselseg.io.scans import Scan, read_scan
 if TYPE_CHECKING:
     from vesselseg.annotation.selection.uncertainty import MaskUncertainty
 
-# From a case's name and scan: its draft, and the doubt of the model that made it, if one did.
-Drafter = Callable[[str, Scan], tuple[np.ndarray, "MaskUncertainty | None"]]
+# From a case's name and scan: its draft, and the uncertainty of the model that made it, if that is known.
+MakeDraft = Callable[[str, Scan], tuple[np.ndarray, "MaskUncertainty | None"]]
 
 
 def asked_for(project: Project, cases: Sequence[str]) -> list[str]:
@@ -35,18 +35,19 @@ def asked_for(project: Project, cases: Sequence[str]) -> list[str]:
     return [case for case in names if not project.is_taken(case)]
 
 
-def hand_out(project: Project, cases: Sequence[str], drafter: Drafter) -> Outcome[Path]:
+def hand_out(project: Project, cases: Sequence[str], make_draft: MakeDraft) -> Outcome[Path]:
     """Gives each case's folder."""
     unfinished = project.work / "handouts"
     shutil.rmtree(unfinished, ignore_errors=True)
 
     def build(case: str) -> Handout:
         scan = read_scan(project.scan(case))
-        draft, doubt = drafter(case, scan)
+        draft, doubt = make_draft(case, scan)
         write_nifti(project.draft(case), draft, scan.grid)
         return Handout(
             round=project.round,
-            origin="model" if doubt else "filter",
+            origin="filter" if project.drafted_by == BUILT_IN else "model",
+            drafted_by=project.drafted_by,
             uncertainty=doubt.uncertainty if doubt else None,
             seen=write_editor_files(unfinished / case, case, scan, draft, project.labels, doubt),
         )

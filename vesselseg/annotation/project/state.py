@@ -5,7 +5,14 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict
 from pydantic_core import to_jsonable_python
 
+from vesselseg.geometry.grid import Box
 from vesselseg.io.classes import Labels
+
+BUILT_IN = 0  # models go by the number of their round
+
+
+def drafter_name(number: int) -> str:
+    return "built-in" if number == BUILT_IN else f"round_{number}"
 
 
 class _Entry(BaseModel):
@@ -17,6 +24,7 @@ class Handout(_Entry):
 
     round: int
     origin: Literal["filter", "model"]
+    drafted_by: int | None = None  # the model's number
     uncertainty: float | None = None
     seen: dict[str, str]  # by name, the digest of each editor file when it was written or last accepted
 
@@ -46,18 +54,34 @@ class CaseRecord(_Entry):
 class Training(_Entry):
     """How to train a round's model. With no budget, it gets the trainer's steps for a single case."""
 
-    trainer: str = "HessNetTrainer"
+    trainer: str = "UNetTrainer"
     steps: int | None = None
     minutes: float | None = None
     seed: int | None = None
     settings: Annotated[dict[str, Any], AfterValidator(lambda given: to_jsonable_python(given))] = {}
     from_scratch: bool = False
+    init: str | None = None  # "none", "built-in" or a model's path
+
+
+class Slab(_Entry):
+    """The voxels of a scan from `start` to before `stop` along one axis."""
+
+    axis: int
+    start: int
+    stop: int
+
+    @property
+    def box(self) -> Box:
+        return (*[slice(None)] * self.axis, slice(self.start, self.stop))
 
 
 class Round(_Entry):
     training: Training
     labels: dict[str, str]  # by case, the digest of each label that it learnt from
     fine_tuned: bool
+    kept_out: dict[str, Slab] = {}  # by case, the part of its label that no model has learnt from
+    corrections: dict[int, dict[str, float]] = {}  # by model and case, 1 − Dice within that part
+    drafted_by: int | None = None  # the model that needed least. With no comparison, the round's own drafts.
 
 
 class Setup(_Entry):
@@ -74,5 +98,6 @@ class State(_Entry):
     setup: Setup
     clusters: int | None = None  # how many were asked for
     cluster: int | None = None  # the only one to hand out from
+    dark: bool = False  # whether the built-in model looks for dark vessels
     rounds: list[Round] = []  # round 0 has no model, so round N is at N − 1
     cases: dict[str, CaseRecord] = {}

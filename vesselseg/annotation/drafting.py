@@ -1,0 +1,65 @@
+"""Drafting a case with a round's model, or with the built-in model, which counts as round 0."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from vesselseg.annotation.project.folder import Project
+from vesselseg.annotation.project.state import BUILT_IN
+from vesselseg.annotation.selection.uncertainty import MaskUncertainty, estimate_uncertainty
+from vesselseg.inference.model import Prediction
+from vesselseg.io.scans import Scan
+from vesselseg.postprocessing.segmentation import CERTAIN
+from vesselseg.pretrained.draft import draft_scan
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Drafter:
+    segment: Callable[[str, Scan, bool], Prediction]  # case, scan, whether to give probabilities
+    threshold: float
+
+    def mask(self, case: str, scan: Scan) -> np.ndarray:
+        return self.segment(case, scan, False).mask
+
+    def draft(self, case: str, scan: Scan) -> tuple[np.ndarray, MaskUncertainty]:
+        found = self.segment(case, scan, True)
+        for warning in found.warnings:
+            logger.warning("%s: %s", case, warning)
+        probabilities = np.asarray(found.probabilities)
+        return found.mask, estimate_uncertainty(found.mask, probabilities, self.threshold, found.grid)
+
+
+def load_drafter(project: Project, number: int, device: str) -> Drafter:
+    if number == BUILT_IN:
+        return _built_in_drafter(project, device)
+    from vesselseg.inference.loading import load_model
+
+    model = load_model(project.model(number), device=device)
+
+    def segment(case: str, scan: Scan, probabilities: bool) -> Prediction:
+        region = project.region(case, scan)
+        return model.segment(model.prepare([scan], case), region=region, probabilities=probabilities)
+
+    return Drafter(segment, model.postprocessing.threshold)
+
+
+def _built_in_drafter(project: Project, device: str) -> Drafter:
+    first_class = project.labels.dtype.type(min(project.labels.foreground.values()))
+
+    def segment(case: str, scan: Scan, probabilities: bool) -> Prediction:
+        found = draft_scan(
+            scan,
+            dark=project.state.dark,
+            modality=project.state.setup.modality,
+            region=project.region(case, scan),
+            keep_vesselness=probabilities,
+            device=device,
+        )
+        as_bytes = None if found.vesselness is None else (found.vesselness * CERTAIN + 0.5).astype(np.uint8)
+        return Prediction(found.mask * first_class, found.grid, as_bytes, [], found.warnings)
+
+    return Drafter(segment, 0.5)
