@@ -150,9 +150,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--random", action="store_true", help="draw the cases by lot")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument(
-        "--steps", type=int, default=200, help="of small batches; 0 for the defaults"
-    )
+    parser.add_argument("--steps", type=int, default=200, help="of small batches; 0 for the defaults")
     parser.add_argument("--trainer")
     parser.add_argument("--init", help="of the first round")
     options = parser.parse_args()

@@ -14,14 +14,17 @@ from vesselseg.networks.hessnet import BLOCKS
 from vesselseg.planners.plan import Plan, Share
 from vesselseg.preprocessing.targets import IGNORED
 from vesselseg.trainers.base import Trainer
-from vesselseg.trainers.data.transforms import Gamma
+from vesselseg.trainers.data.transforms import Gamma, LowResolution
+from vesselseg.trainers.engine.optimizers import Muon
 from vesselseg.trainers.losses import Comparison, exponential_logarithmic_loss
-from vesselseg.trainers.settings import ForHooks, Schedule, Settings
+from vesselseg.trainers.settings import ForHooks, Settings
 
 _PATCH_EDGE = 32  # the network sees 13 voxels across, so more and smaller patches teach it more
 _PRIMING_BATCHES = 8
 _MAP_WEIGHT = 2.0
-_HEAD_RATE = 0.25
+# These were chosen on the shifted heads of benchmarks/robustness.py.
+_HEAD_RATE, _MUON_RATE = 0.25, 2.0  # times the learning rate
+_LOW_RESOLUTION_GAIN = 1.5  # so small a network needs more blurred patches than the V-Net
 
 # The paper's recipe: 50 epochs of 32 patches per scan, taken anywhere, with gamma and elastic augmentation.
 _PAPER = {
@@ -29,6 +32,7 @@ _PAPER = {
     "forget_after": 10**9,
     "patch_size": (64, 64, 64),
     "batch_size": 16,
+    "optimizer": "adamw",
     "schedule": "restarts",
     "vessel_patches": 0.0,
     "edge_patches": 0.0,
@@ -60,20 +64,18 @@ def logistic_fit(values: Tensor, truth: Tensor) -> tuple[Tensor, float]:
 
 class HessNetSettings(Settings):
     preset: Literal["planned", "paper"] = "planned"
-    optimizer: Literal["adamw"] = "adamw"
     learning_rate: ForHooks[PositiveFloat] = 0.02
-    schedule: Schedule = "restarts"
     elastic_mm: NonNegativeFloat = 7.5
     voxel_weight: ForHooks[Share] = 0.25
-    vessel_weight: ForHooks[PositiveFloat] = 3.0
-    false_positive_weight: ForHooks[Share] = 0.25
+    vessel_weight: ForHooks[PositiveFloat] = 1.0
+    false_positive_weight: ForHooks[Share] = 0.5
 
 
 class HessNetTrainer(Trainer):
     """6,630 parameters: for one class of vessels that can be told by their look alone."""
 
     settings_type = HessNetSettings
-    default_steps = 1500
+    default_steps = 800
 
     @classmethod
     def defaults(cls, plan: Plan, device: torch.device, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -106,15 +108,25 @@ class HessNetTrainer(Trainer):
         """The head's many weights on raw intensities move together, so they take smaller steps."""
         if self.settings.preset == "paper":
             return super().optimizers()
-        weights, rate = dict(self.network.named_parameters()), self.settings.learning_rate
+        settings, weights = self.settings, dict(self.network.named_parameters())
+        rate, decay = settings.learning_rate, settings.weight_decay
         head = {"params": [weights.pop("head.weight")], "lr": rate * _HEAD_RATE}
+        muon = []
+        if settings.optimizer == "muon":
+            matrices = [weights.pop("filters.weight"), weights.pop("hidden.weight")]
+            muon = [Muon(matrices, rate * _MUON_RATE, decay, settings.precision)]
         groups: list[dict[str, Any]] = [{"params": list(weights.values())}, head]
-        return [torch.optim.AdamW(groups, rate, weight_decay=self.settings.weight_decay, fused=True)]
+        return [torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True), *muon]
 
     def transforms(self) -> list[AbstractTransform]:
         if self.settings.preset == "paper":
             return [*self.mirroring(), Gamma(_PAPER_LOG_GAMMA * self.settings.intensity_augmentation, 1)]
-        return super().transforms()
+        return [
+            LowResolution(one.largest_factor, one.probability * _LOW_RESOLUTION_GAIN, widen=True)
+            if isinstance(one, LowResolution)
+            else one
+            for one in super().transforms()
+        ]
 
     def loss(self, comparison: Comparison) -> Tensor:
         return exponential_logarithmic_loss(

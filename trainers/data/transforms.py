@@ -128,21 +128,32 @@ class Saturation(DeviceTransform):
 
 
 class LowResolution(DeviceTransform):
-    """As if resampled from voxels up to `largest_factor` times as long, along one axis or all."""
+    """As if resampled from voxels up to `largest_factor` times as long, along one axis or all.
 
-    def __init__(self, largest_factor: float, probability: float) -> None:
-        self.largest_factor, self.probability = largest_factor, probability
+    With `widen`, the label also takes in the voxels that a vessel then partly fills, as on thick slices.
+    """
+
+    def __init__(self, largest_factor: float, probability: float, *, widen: bool = False) -> None:
+        self.largest_factor, self.probability, self.widen = largest_factor, probability, widen
 
     def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
         if random.random() < self.probability:
             axes = [1, 2, 3] if random.random() < 0.35 else [int(random.choice([1, 1, 1, 2, 3]))]
             factor = 1 + (self.largest_factor - 1) * random.uniform(0.2, 1) / len(axes) ** 0.8
+            vessels = ((codes > 0) & (codes != IGNORED)).float() if self.widen and codes is not None else None
             for axis in axes:
                 size = image.shape[axis]
                 fewer = max(round(size / factor), 1)
                 weights = linear_weights(fewer, size) @ area_weights(size, fewer)
-                lines = image.movedim(axis, -1)
-                lines.copy_(lines @ torch.from_numpy(weights.T).to(image.device))
+                for volume in [image] if vessels is None else [image, vessels]:
+                    lines = volume.movedim(axis, -1)
+                    lines.copy_(lines @ torch.from_numpy(weights.T).to(image.device))
+            if vessels is not None and codes is not None:
+                fringe = (vessels > (0.2 if len(axes) == 1 else 0.42)) & (
+                    codes == 0
+                )  # tuned on shifted heads
+                several_classes = ((codes & CLASS_BITS > 1) & (codes != IGNORED)).any()
+                codes += fringe * torch.where(several_classes, IGNORED, 1).to(codes.dtype)
 
 
 def intensity_transforms(strength: float, contrast_range: float, noise_range: float) -> list[DeviceTransform]:

@@ -59,7 +59,9 @@ def _built_in_drafter(project: Project, device: str) -> Drafter:
             keep_vesselness=probabilities,
             device=device,
         )
-        as_bytes = None if found.vesselness is None else (found.vesselness * CERTAIN + 0.5).astype(np.uint8)
+        as_bytes = None
+        if found.vesselness is not None:  # what lies outside the draft was refused by rule, and not in doubt
+            as_bytes = (found.vesselness * CERTAIN + 0.5).astype(np.uint8) * found.mask
         return Prediction(found.mask * first_class, found.grid, as_bytes, [], found.warnings)
 
     return Drafter(segment, 0.5)

@@ -59,7 +59,7 @@ def test_settings_that_are_read_are_taken(project):
 
 
 def test_a_run_of_an_earlier_release_resumes_with_its_defaults_and_unused_settings(project):
-    [fold] = project.train("all", trainer="HessNetTrainer", steps=2, settings=TINY)
+    [fold] = project.train("all", trainer="HessNetTrainer", steps=2, settings=TINY | {"optimizer": "adamw"})
     (fold.folder / "model.safetensors").unlink()
     checkpoint = read_checkpoint(fold.folder)
     for newer in ("preset", "rotation", "steps_per_case", "noise_range", "fixed_norms_from"):
