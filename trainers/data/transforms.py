@@ -12,6 +12,9 @@ from vesselseg.geometry.resampling import area_weights, linear_weights
 from vesselseg.preprocessing.levels import BLOOD
 from vesselseg.preprocessing.targets import CLASS_BITS, CORE_BIT, IGNORED
 
+# The share of a coarse voxel that a vessel must fill to count. Chosen on benchmarks/robustness.py.
+_FILLED_SLICE, _FILLED_VOXEL = 0.2, 0.42
+
 
 class DeviceTransform(AbstractTransform):
     """Takes and gives `data` and `seg` as tensors. Draws from `random`, which comes with the batch."""
@@ -149,9 +152,7 @@ class LowResolution(DeviceTransform):
                     lines = volume.movedim(axis, -1)
                     lines.copy_(lines @ torch.from_numpy(weights.T).to(image.device))
             if vessels is not None and codes is not None:
-                fringe = (vessels > (0.2 if len(axes) == 1 else 0.42)) & (
-                    codes == 0
-                )  # tuned on shifted heads
+                fringe = (vessels > (_FILLED_SLICE if len(axes) == 1 else _FILLED_VOXEL)) & (codes == 0)
                 several_classes = ((codes & CLASS_BITS > 1) & (codes != IGNORED)).any()
                 codes += fringe * torch.where(several_classes, IGNORED, 1).to(codes.dtype)
 
