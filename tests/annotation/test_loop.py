@@ -83,7 +83,7 @@ def test_next_learns_from_accepted_labels_and_hands_out_a_models_draft(root, pro
         voxels_of(opened.case_folder(case) / f"{case}.seg.nrrd"),
         voxels_of(root / "truth" / f"{case}.nii.gz"),
     )
-    assert 2 * (drafted & truth).sum() / (drafted.sum() + truth.sum()) > 0.7
+    assert dice(drafted, truth) > dice(draft_scan(opened.scan(case)).mask, truth) + 0.03
 
     assert (opened.case_folder(case) / "places.csv").exists()
 
@@ -151,12 +151,20 @@ def test_training_never_sees_the_part_that_models_are_compared_on(project):
         assert np.array_equal(trained_on, label)
 
 
-def test_labels_that_a_model_has_learnt_whole_do_not_judge_it(project, caplog):
+def test_a_project_whose_model_has_learnt_every_label_still_keeps_the_better_model(project, caplog):
     opened = read_project(project)
     opened.state.rounds[0] = Round(training=Training(), labels=opened.label_digests(), fine_tuned=False)
     opened.save()
+    annotate_next(project, count=0, init="none", **quick("UNetTrainer"))
+    last = read_project(project).state.rounds[-1]
+    assert (last.kept_out, last.drafted_by) == ({}, 1) and "flatters" in caplog.text
+
+
+def test_a_lost_model_holds_no_round_up(project, caplog):
+    read_project(project).model(1).unlink()
     annotate_next(project, count=0, **quick("UNetTrainer"))
-    assert read_project(project).state.rounds[-1].kept_out == {} and "untested" in caplog.text
+    assert read_project(project).state.rounds[-1].corrections.keys() == {0, 2}
+    assert "round_1 model is left out" in caplog.text
 
 
 def test_finish_fills_in_but_the_dataset_holds_only_peoples_labels(root, project, tmp_path):

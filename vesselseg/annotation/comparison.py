@@ -10,6 +10,8 @@ from vesselseg.annotation.drafting import load_drafter
 from vesselseg.annotation.project.folder import Project
 from vesselseg.annotation.project.labelling import correction
 from vesselseg.annotation.project.state import BUILT_IN, Round, Slab, drafter_name
+from vesselseg.errors import InputError
+from vesselseg.geometry.grid import Box
 from vesselseg.io.scans import read_scan
 
 logger = logging.getLogger(__name__)
@@ -38,7 +40,7 @@ def slabs_to_keep_out(project: Project) -> dict[str, Slab]:
         case: slab for case, slab in (rounds[-1].kept_out if rounds else {}).items() if case in trainable
     }
     for case in [case for case in trainable if case not in learnt][-_MOST_SLABS:]:
-        label = project.read(project.label(case), project.grid(case))
+        label = _label(project, case)
         if slab := slab_of((label != 0) & (label != project.labels.ignore)):
             slabs[case] = slab
     return dict(list(slabs.items())[-_MOST_SLABS:])
@@ -49,19 +51,20 @@ def compare_models(project: Project, new: Round, device: str) -> Round:
     number, in_use = project.round + 1, project.drafted_by
     earlier = range(max(number - _EARLIER_MODELS, 1), number)
     # Of equals the first wins, so drafts change hands only for a gain.
-    candidates = [
-        one
-        for one in dict.fromkeys([in_use, number, *earlier, BUILT_IN])
-        if one == BUILT_IN or project.model(one).exists()
-    ]
-    corrections = {one: _corrections(project, one, new, device) for one in candidates}
-    if not corrections[number]:
-        logger.warning("No label has a part that is kept out of training, so the new model drafts untested.")
-        return new
+    candidates = dict.fromkeys([in_use, number, *earlier, BUILT_IN])
+    parts = _parts_to_compare_on(project, new)
+    corrections = {}
+    for one in candidates:
+        try:
+            corrections[one] = _corrections(project, one, parts, new.labels, device)
+        except InputError as error:
+            if one == number:
+                raise
+            logger.warning("The %s model is left out of the comparison: %s", drafter_name(one), error)
     means = mean_corrections(corrections)
-    best = min(candidates, key=means.__getitem__)
-    scores = ", ".join(f"{drafter_name(one)} {means[one]:.3f}" for one in sorted(candidates))
-    logger.info("Correction needed on the labels kept out of training (1 - Dice): %s.", scores)
+    best = min(means, key=means.__getitem__)
+    scores = ", ".join(f"{drafter_name(one)} {means[one]:.3f}" for one in sorted(means))
+    logger.info("Correction that each model's drafts need (1 - Dice): %s.", scores)
     return new.model_copy(update={"corrections": corrections, "drafted_by": best})
 
 
@@ -69,22 +72,39 @@ def mean_corrections(corrections: Mapping[int, Mapping[str, float]]) -> dict[int
     return {number: fmean(by_case.values()) for number, by_case in corrections.items()}
 
 
-def _corrections(project: Project, number: int, new: Round, device: str) -> dict[str, float]:
-    """By case, 1 − Dice of one model within the slab. What is known already is not predicted again."""
+def _parts_to_compare_on(project: Project, new: Round) -> dict[str, Box]:
+    """The slabs that hold checked voxels. With none, labels that were learnt still show a failed training."""
+    parts = {
+        case: slab.box
+        for case, slab in new.kept_out.items()
+        if (_label(project, case)[slab.box] != project.labels.ignore).any()
+    }
+    if not parts:
+        logger.warning("No label is kept out of training yet, so the comparison flatters the trained models.")
+    return parts or dict.fromkeys(list(new.labels)[-_MOST_SLABS:], (slice(None),))
+
+
+def _label(project: Project, case: str) -> np.ndarray:
+    return project.read(project.label(case), project.grid(case))
+
+
+def _corrections(
+    project: Project, number: int, parts: Mapping[str, Box], digests: Mapping[str, str], device: str
+) -> dict[str, float]:
+    """By case, 1 − Dice of one model within that part. What is known already is not predicted again."""
     last = project.state.rounds[-1] if project.round else None
     known = last.corrections.get(number, {}) if last else {}
     drafter, found = load_drafter(project, number, device), {}
-    for case, slab in new.kept_out.items():
-        if last and case in known and last.labels[case] == new.labels[case]:
+    for case, box in parts.items():
+        if last and case in known and last.labels[case] == digests[case]:
             found[case] = known[case]
             continue
-        grid, handout = project.grid(case), project.state.cases[case].handout
+        handout = project.state.cases[case].handout
         if handout and handout.drafted_by == number:
-            mask = project.read(project.draft(case), grid)
+            mask = project.read(project.draft(case), project.grid(case))
         else:
             mask = drafter.mask(case, read_scan(project.scan(case)))
-        label = project.read(project.label(case), grid)[slab.box]
+        label = _label(project, case)[box]
         counted = label != project.labels.ignore
-        if counted.any():
-            found[case] = correction(mask[slab.box] * counted, label * counted)["correction"]
+        found[case] = correction(mask[box] * counted, label * counted)["correction"]
     return found

@@ -22,6 +22,7 @@ from vesselseg.planners.plan import Plan
 from vesselseg.preprocessing.pipeline import plan_and_preprocess
 from vesselseg.preprocessing.workspaces import find_workspace
 from vesselseg.trainers.base import Trainer
+from vesselseg.trainers.engine.built_in import takes_built_in_weights
 from vesselseg.trainers.engine.training import find_trainer, resolve_settings, train
 
 logger = logging.getLogger(__name__)
@@ -92,15 +93,16 @@ def _write_view(
 def _best_model_that_fits(
     project: Project, trainer_type: type[Trainer], plan: Plan, settings: dict, device: str
 ) -> Path | None:
-    """Of the project's own models. Another trainer, or more labels, can change the network."""
+    """The project's best model with this round's network, unless the built-in one is a better start."""
     if not project.round:
         return None
     means = mean_corrections(project.state.rounds[-1].corrections) or {project.round: 0.0}
     trainer = trainer_type(plan, resolve_settings(trainer_type, plan, choose_device(device), settings))
+    if project.drafted_by == BUILT_IN and takes_built_in_weights(trainer.spec):
+        return None
+    network = trainer.spec.model_dump(mode="json")
     for model in map(project.model, sorted(means.keys() - {BUILT_IN}, key=lambda one: (means[one], -one))):
-        if model.exists() and read_card(model).network.model_dump(mode="json") == trainer.spec.model_dump(
-            mode="json"
-        ):
+        if model.exists() and read_card(model).network.model_dump(mode="json") == network:
             logger.info("Fine-tuning %s.", model)
             return model
     logger.info("No earlier model has this network, so none is fine-tuned.")

@@ -185,7 +185,8 @@ def _first_batch(project: Project, count: int) -> list[str]:
 
 
 def _hand_out_drafts(project: Project, cases: Sequence[str], *, dark: bool) -> Outcome[Path]:
-    project.state.dark = dark or (project.state.dark and bool(project.labelled() or project.batch()))
+    is_under_way = bool(project.labelled() or project.batch())  # until then, a wrong --dark can be taken back
+    project.state.dark = dark or (project.state.dark and is_under_way)
     project.save()
     if not cases:
         return Outcome()
