@@ -1,6 +1,7 @@
 """Frangi and `vesselseg draft` beside SimpleITK and scikit-image, and the drafts' Dice on labelled datasets.
 
 python benchmarks/draft.py [--peers ...] [--sizes ...] [--heads DATASET] [--datasets DATASET] [--phantoms N]
+                           [--liver LiverCT] [--dark SCAN LABEL] [--methods ...]
 
 `--sizes` with no size skips the timings.
 """
@@ -10,15 +11,15 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import shifts
+from robustness import dice, read_form
 from timing import run_command, run_python
 
-from vesselseg.classical.brain import brain_mask
-from vesselseg.classical.methods import METHODS
 from vesselseg.datasets.finding import find_masks, find_scans
 from vesselseg.io.labels import read_mask
 from vesselseg.io.scans import read_scan
 from vesselseg.phantoms.dataset import write_phantom_dataset
-from vesselseg.pretrained.draft import draft_scan
+from vesselseg.pretrained.draft import METHODS, draft_scan
 
 SHAPES = {"small": (96, 96, 64), "head": (512, 512, 100)}
 
@@ -78,21 +79,45 @@ def time_size(size: str, peers: list[str], folder: Path) -> None:
         print(f"  {' '.join(['vesselseg draft', *flags])}: {run}")
 
 
-def score(dataset: Path, is_head: bool) -> None:
+def scores_of(scan: object, true: np.ndarray, methods: list[str], **options: object) -> list[float]:
+    return [dice(draft_scan(scan, method=method, **options).mask > 0, true) for method in methods]
+
+
+def show(name: str, dices: list[float], methods: list[str]) -> None:
+    print(
+        f"  {name}:",
+        ", ".join(f"{one} {value:.3f}" for one, value in zip(methods, dices, strict=True)),
+        flush=True,
+    )
+
+
+def score(dataset: Path, methods: list[str], *, each: bool = True) -> None:
     print(dataset.name)
     scans, scores = find_scans(dataset / "imagesTr"), []
     for case, path in find_masks(dataset / "labelsTr").items():
         scan = read_scan(scans[case][0])
-        true = read_mask(path, scan.grid)
-        masks = (draft_scan(scan, method=method).mask > 0 for method in METHODS)
-        scores.append([2 * (mask & true).sum() / (mask.sum() + true.sum()) for mask in masks])
-        kept = f"; the brain mask keeps {brain_mask(scan)[true].mean():.1%} of the label" if is_head else ""
-        print(f"  {case}: {describe(scores[-1])}{kept}")
-    print(f"  mean Dice: {describe(np.mean(scores, axis=0))}")
+        scores.append(scores_of(scan, read_mask(path, scan.grid), methods))
+        if each:
+            show(case, scores[-1], methods)
+    show("mean Dice", np.mean(scores, axis=0), methods)
 
 
-def describe(dices: list[float]) -> str:
-    return ", ".join(f"{method} {dice:.3f}" for method, dice in zip(METHODS, dices, strict=True))
+def score_forms(heads: Path, names: list[str]) -> None:
+    """The last labelled head, as other sites would deliver it."""
+    plain = read_form(heads, max(find_masks(heads / "labelsTr")))
+    for name in names:
+        form = shifts.FORMS[name](plain)
+        show(
+            name,
+            scores_of(form.scan, form.label, ["combined"], affine=np.diag([*form.spacing, 1])),
+            ["combined"],
+        )
+
+
+def score_liver(dataset: Path, methods: list[str]) -> None:
+    scan = read_scan(dataset / "imagesTr" / "liver_01_0000.nii.gz")
+    veins, liver = (read_mask(dataset / name / "liver_01.nii.gz", scan.grid) for name in ("veins", "liver"))
+    show("the veins inside the liver", scores_of(scan, veins & liver, methods, region=liver), methods)
 
 
 def main() -> None:
@@ -101,18 +126,38 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="*", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--datasets", nargs="*", type=Path, default=[], help="nnU-Net raw datasets to score")
     parser.add_argument("--heads", nargs="*", type=Path, default=[], help="the same, of head MRA")
-    parser.add_argument("--phantoms", type=int, default=0, help="also score so many varied head phantoms")
+    parser.add_argument(
+        "--phantoms", type=int, default=0, help="also score so many varied phantoms of two kinds"
+    )
+    parser.add_argument("--forms", nargs="*", choices=shifts.FORMS, default=list(shifts.FORMS)[1:])
+    parser.add_argument("--liver", type=Path, help="case 1 of 3D-IRCADb-01, with veins/ and liver/")
+    parser.add_argument("--dark", nargs=2, type=Path, metavar=("SCAN", "LABEL"))
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     arguments = parser.parse_args()
+    methods = arguments.methods
     with tempfile.TemporaryDirectory() as folder:
         for size in arguments.sizes:
             time_size(size, arguments.peers, Path(folder))
-        if arguments.phantoms:
-            options = {"kind": "mra", "shape": (64, 64, 48), "variety": 0.5, "seed": 11}
+        for kind in ("mra", "microscopy") if arguments.phantoms else ():
+            options = {"kind": kind, "shape": (64, 64, 48), "variety": 0.5, "seed": 11}
             score(
-                write_phantom_dataset(Path(folder, "Phantoms"), labelled=arguments.phantoms, **options), False
+                write_phantom_dataset(Path(folder, kind), labelled=arguments.phantoms, **options),
+                methods,
+                each=False,
             )
     for dataset in arguments.heads + arguments.datasets:
-        score(dataset, dataset in arguments.heads)
+        score(dataset, methods)
+        if dataset in arguments.heads:
+            score_forms(dataset, arguments.forms)
+    if arguments.liver:
+        score_liver(arguments.liver, methods)
+    if arguments.dark:
+        scan = read_scan(arguments.dark[0])
+        show(
+            "dark vessels",
+            scores_of(scan, read_mask(arguments.dark[1], scan.grid), methods, dark=True),
+            methods,
+        )
 
 
 if __name__ == "__main__":

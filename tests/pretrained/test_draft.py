@@ -8,6 +8,7 @@ import pytest
 import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
 from tubes import axis_distance, dice, load, save, scanned
 
 from vesselseg.cli.main import main
@@ -209,9 +210,8 @@ def test_scans_and_masks_are_not_overwritten(tmp_path):
     assert load(mask).all() and np.array_equal(load(scan), scanned(TUBE))
 
 
-def test_drafting_imports_nothing_heavy():
-    heavy = "{'torch', 'SimpleITK', 'pandas', 'skimage', 'scipy.ndimage'}"
-    code = f"import sys, vesselseg.pretrained.draft; sys.exit(' '.join({heavy} & set(sys.modules)) or 0)"
+def test_the_plain_methods_need_no_torch():
+    code = "import sys, vesselseg.pretrained.draft; sys.exit(' '.join({'torch', 'pandas'} & set(sys.modules)) or 0)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -224,3 +224,25 @@ def test_scattered_counts_on_a_background_of_zeros_are_no_vessels():
     mask = draft_scan(np.random.default_rng(0).poisson(0.2 + 4 * TUBE).astype(np.uint16), EYE).mask
     assert mask[DISTANCE > 5].mean() < 0.002
     assert dice(mask, TUBE) > 0.6
+
+
+BALL = np.linalg.norm(np.moveaxis(np.indices(SHAPE), 0, -1) - np.array(SHAPE) // 2, axis=-1)
+THIN = TUBE & (BALL < 19)
+
+
+@pytest.mark.parametrize("trouble", ["masked", "hot voxel", "organ", "frame"])
+def test_what_lies_around_a_vessel_does_not_become_one(trouble):
+    faint = scanned(THIN, blood=170, noise=8)
+    image = {
+        "masked": faint * (BALL < 23),
+        "hot voxel": np.where(np.roll(BALL == 0, 9, 2), 30_000, faint),
+        "organ": scanned(np.maximum(THIN, (np.roll(BALL, 5, 0) < 11) / 3)),
+        "frame": scanned(THIN - (BALL > 23) / 3 + 3 * np.roll(DISTANCE < 2, (26, 26), (1, 2))),
+    }[trouble]
+    assert dice(draft_scan(image, EYE).mask[BALL < 26], THIN[BALL < 26]) > 0.85
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_smooth_noise_holds_no_vessel(width):
+    noise = gaussian_filter(np.random.default_rng(1).normal(size=SHAPE), width)
+    assert draft_scan(100 + 8 * noise / noise.std(), EYE).mask.mean() < 0.002

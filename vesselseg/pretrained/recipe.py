@@ -19,6 +19,7 @@ from vesselseg.planners.topology import plan_levels
 from vesselseg.preprocessing.levels import BLOOD, BRIGHTEST, DARKEST
 from vesselseg.preprocessing.targets import CORE_BIT
 from vesselseg.progress import set_verbose
+from vesselseg.trainers.base import Trainer
 from vesselseg.trainers.engine.checkpoint import read_checkpoint, refuse_other_run
 from vesselseg.trainers.engine.loop import Loop
 from vesselseg.trainers.losses import Comparison, cross_entropy
@@ -73,11 +74,26 @@ def synthetic_batch(source: PatchSource, step: int) -> dict[str, Tensor]:
     }
 
 
+def _fit(trainer: Trainer, source: PatchSource, folder: Path, device: torch.device) -> None:
+    loop = Loop(trainer, device, folder, {"steps": trainer.settings.steps, "seed": source.seed})
+    if checkpoint := read_checkpoint(folder):
+        refuse_other_run(folder, checkpoint["identity"], loop.identity)
+        loop.resume(checkpoint)
+
+    def batches_from(first_step: int) -> Iterator[dict[str, Tensor]]:
+        for step in count(first_step):
+            yield {key: values.to(device) for key, values in synthetic_batch(source, step).items()}
+
+    loop.run(batches_from)
+
+
 def pretrain(folder: Path, *, steps: int = STEPS, seed: int = 0, device: str = "auto") -> Path:
-    """Train in `folder`, or carry on there, and give the model file."""
+    """Train in `folder`, or carry on there, and give the model file.
+
+    `steps` teach it vessels. A seventh as many then teach it to tell thick ones from organs and whole bodies.
+    """
     settings = UNetSettings(
         steps=steps,
-        seed=seed,
         patch_size=PLAN.patch_size,
         batch_size=PLAN.batch_size,
         learning_rate=3e-3,
@@ -85,24 +101,19 @@ def pretrain(folder: Path, *, steps: int = STEPS, seed: int = 0, device: str = "
         fixed_norms_from=_FIXED_NORMS_FROM,
     )
     torch.manual_seed(seed)
-    trainer, source, chosen = SyntheticTrainer(PLAN, settings), PatchSource(seed), choose_device(device)
-    loop = Loop(trainer, chosen, folder, {"steps": steps, "seed": seed})
-    if checkpoint := read_checkpoint(folder):
-        refuse_other_run(folder, checkpoint["identity"], loop.identity)
-        loop.resume(checkpoint)
-
-    def batches_from(first_step: int) -> Iterator[dict[str, Tensor]]:
-        for step in count(first_step):
-            yield {key: values.to(chosen) for key, values in synthetic_batch(source, step).items()}
-
-    loop.run(batches_from)
+    trainer, chosen = SyntheticTrainer(PLAN, settings), choose_device(device)
+    _fit(trainer, PatchSource(seed), folder, chosen)
+    trainer.settings = settings.model_copy(
+        update={"steps": steps // 7 + 1, "learning_rate": 1e-3, "fixed_norms_from": 0}
+    )
+    _fit(trainer, PatchSource(seed + 1, bodies=True), folder / "bodies", chosen)
     card = ModelCard(
         **{name: getattr(PLAN, name) for name in Task.model_fields},
         trainer=SyntheticTrainer.__name__,
         network=trainer.spec,
         parameters=sum(weight.numel() for weight in trainer.parameters()),
         patch_size=PLAN.patch_size,
-        training=loop.identity,
+        training={"steps": steps, "seed": seed},
     )
     save_model(folder / MODEL_FILE, card, trainer.network)
     return folder / MODEL_FILE

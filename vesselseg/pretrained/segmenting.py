@@ -10,12 +10,11 @@ from vesselseg.geometry.grid import box_around
 from vesselseg.geometry.resampling import fill_from_slabs, slabs_of
 from vesselseg.preprocessing.levels import BRIGHTEST, DARKEST, find_levels
 from vesselseg.pretrained.scales import SURE_RADIUS, built_in_predictor, vessel_logits
-from vesselseg.pretrained.walls import vessel_mask
+from vesselseg.pretrained.walls import OUTSIDE, vessel_mask
 
 _SOFT_TISSUE_HU, _HU_PER_UNIT = 50, 60  # puts portal veins near 2, and arteries near 5
 _COARSEST = 8
 _MARGIN = 24  # voxels around a region that the network still sees
-_OUTSIDE = -30.0
 
 _turn = threading.Lock()  # threads take turns at the network, and read and write meanwhile
 
@@ -52,7 +51,7 @@ def segment(
     with _turn:
         logits = vessel_logits(normalized, voxel, coarsest, built_in_predictor(device))
     if region is not None:
-        logits[~region[box]] = _OUTSIDE
+        logits[~region[box]] = OUTSIDE
     mask[box] = vessel_mask(normalized, logits, voxel)
     if probabilities is not None:
         probabilities[box] = expit(logits, dtype=np.float32)

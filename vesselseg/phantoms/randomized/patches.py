@@ -5,9 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from vesselseg.phantoms.canvas import Canvas
+from vesselseg.phantoms.canvas import Canvas, Lump
 from vesselseg.phantoms.randomized.draws import blurred, log_uniform, random_view, smooth_field
-from vesselseg.phantoms.randomized.scanner import acquire, draw_scanner
+from vesselseg.phantoms.randomized.scanner import Scanner, acquire, draw_scanner
 from vesselseg.phantoms.randomized.tissues import REGIONS, draw_anatomy, draw_cells
 from vesselseg.phantoms.randomized.vessels import FULL, draw_bed
 
@@ -22,10 +22,13 @@ _DRAWINGS: list[Drawing] = [draw_bed, draw_anatomy, draw_cells]
 
 
 class PatchSource:
-    """Patch number `index` depends only on the seed and that number. Nearby numbers share their drawings."""
+    """Patch number `index` depends only on the seed and that number. Nearby numbers share their drawings.
 
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
+    With `bodies`, many patches also hold a large round organ, or a whole body in air.
+    """
+
+    def __init__(self, seed: int, *, bodies: bool = False) -> None:
+        self.seed, self.bodies = seed, bodies
         self._drawn = lru_cache(2 * _STOCK * len(_THICKNESSES) * len(_DRAWINGS))(self._draw)
 
     def _draw(self, drawing: Drawing, thickness: float, number: int) -> np.ndarray:
@@ -52,8 +55,12 @@ class PatchSource:
             scene, solid = np.abs(scene.clip(min=-1)) * log_uniform(rng, 0.04, 0.3), np.zeros_like(solid)
         elif scanner.noise != "ct":
             scene = scene.clip(min=-scanner.dark)
+        layers = [0.08, 0.57, 0.35]
+        if self.bodies and rng.random() < (0.1 if optical else 0.4):
+            scene, solid = _with_body(scene, solid, scanner, rng)
+            layers = [0.35, 0.5, 0.15]
         label = np.zeros(shape, np.uint8)
-        for layer in range(rng.choice([0, 1, 2], p=[0.08, 0.57, 0.35])):
+        for layer in range(rng.choice([0, 1, 2], p=layers)):
             share, core, bed_label = view(draw_bed)
             level = log_uniform(rng, 0.1 if optical else 0.25, 1.2) if layer else 1
             blood = level * _blood(share, core, thickness, optical, rng)
@@ -98,6 +105,32 @@ def _background(
     for grain in (log_uniform(rng, 2.5, 8), log_uniform(rng, 8, 40)):
         scene += log_uniform(rng, 0.004, 0.04 * grain**0.4) * smooth_field(rng, shape, grain / voxel)
     return scene, solid
+
+
+def _with_body(
+    scene: np.ndarray, solid: np.ndarray, scanner: Scanner, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """An organ that takes up contrast, or a head as it looks on a small copy of its scan."""
+    extent = np.multiply(scene.shape, [scanner.thickness, 1, 1])
+    radii = log_uniform(rng, 6, 26) * np.exp(rng.normal(0, 0.12, 3))
+    lump = Lump(
+        rng.normal(0, 0.25, 3).tolist(),
+        (2 * radii / extent).tolist(),
+        rng.uniform(0, 6),
+        rng.uniform(0, 0.15),
+    )
+    depth = (1 - lump.level(Canvas(scene.shape, extent).relative_axes())) * float(radii.mean())
+    inside = (depth + 0.5).clip(0, 1)
+    if rng.random() < 0.5:
+        level = log_uniform(rng, 0.15, 1.1)
+        return scene * rng.random() + level * inside, solid | (inside * level > 0.7)
+    air = log_uniform(rng, 0.7, 6) if scanner.noise == "ct" else scanner.dark
+    if rng.random() < 0.5:
+        skin = rng.uniform(1, 3)
+        scene = np.where(
+            depth < skin, rng.uniform(-0.2, 1), np.where(depth < 2 * skin, -air * rng.random(), scene)
+        )
+    return (inside * (scene + air) - air).astype(np.float32), solid | (depth < 2)
 
 
 def _blood(
