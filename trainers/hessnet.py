@@ -14,7 +14,7 @@ from vesselseg.networks.hessnet import BLOCKS
 from vesselseg.planners.plan import Plan, Share
 from vesselseg.preprocessing.targets import IGNORED
 from vesselseg.trainers.base import Trainer
-from vesselseg.trainers.data.transforms import Gamma, LowResolution
+from vesselseg.trainers.data.transforms import Gamma, LowResolution, Shading
 from vesselseg.trainers.engine.optimizers import Muon
 from vesselseg.trainers.losses import Comparison, exponential_logarithmic_loss
 from vesselseg.trainers.settings import ForHooks, Settings
@@ -24,7 +24,8 @@ _PRIMING_BATCHES = 8
 _MAP_WEIGHT = 2.0
 # These were chosen on the shifted heads of benchmarks/robustness.py.
 _HEAD_RATE, _MUON_RATE = 0.25, 2.0  # times the learning rate
-_LOW_RESOLUTION_GAIN = 1.5  # so small a network needs more blurred patches than the V-Net
+# Unlike the V-Net, it is shown no local contrast. So it needs more patches of other gain and sharpness.
+_LEAST_CONTRAST_RANGE, _MORE_OFTEN = 0.25, 1.7
 
 # The paper's recipe: 50 epochs of 32 patches per scan, taken anywhere, with gamma and elastic augmentation.
 _PAPER = {
@@ -41,8 +42,6 @@ _PAPER = {
     "scale_range": 1.0,
     "elastic_mm": 7.5,
     "mirror": False,
-    "vessel_weight": 3.0,
-    "false_positive_weight": 0.25,
 }
 _PAPER_LOG_GAMMA = 0.07
 
@@ -67,8 +66,8 @@ class HessNetSettings(Settings):
     learning_rate: ForHooks[PositiveFloat] = 0.02
     elastic_mm: NonNegativeFloat = 7.5
     voxel_weight: ForHooks[Share] = 0.25
-    vessel_weight: ForHooks[PositiveFloat] = 1.0
-    false_positive_weight: ForHooks[Share] = 0.5
+    vessel_weight: ForHooks[PositiveFloat] = 3.0
+    false_positive_weight: ForHooks[Share] = 0.25
 
 
 class HessNetTrainer(Trainer):
@@ -83,6 +82,7 @@ class HessNetTrainer(Trainer):
             return dict(_PAPER)
         return super().defaults(plan, device, chosen) | {
             "patch_size": [min(edge, _PATCH_EDGE) for edge in plan.patch_size],
+            "contrast_range": max(plan.augmentation.contrast_range, _LEAST_CONTRAST_RANGE),
             "batch_size": 16 if device.type == "cuda" else 4,
         }
 
@@ -121,12 +121,13 @@ class HessNetTrainer(Trainer):
     def transforms(self) -> list[AbstractTransform]:
         if self.settings.preset == "paper":
             return [*self.mirroring(), Gamma(_PAPER_LOG_GAMMA * self.settings.intensity_augmentation, 1)]
-        return [
-            LowResolution(one.largest_factor, one.probability * _LOW_RESOLUTION_GAIN, widen=True)
-            if isinstance(one, LowResolution)
-            else one
-            for one in super().transforms()
-        ]
+        transforms = super().transforms()
+        for transform in transforms:
+            if isinstance(transform, LowResolution | Shading):
+                transform.probability *= _MORE_OFTEN
+            if isinstance(transform, LowResolution):
+                transform.widen = True
+        return transforms
 
     def loss(self, comparison: Comparison) -> Tensor:
         return exponential_logarithmic_loss(

@@ -4,6 +4,7 @@ import torch
 from small_runs import make_project
 
 from vesselseg.inference.model_file import read_card
+from vesselseg.planners.plan import Augmentation
 from vesselseg.preprocessing.targets import IGNORED
 from vesselseg.pretrained.recipe import PLAN
 from vesselseg.trainers.data.transforms import LowResolution
@@ -38,7 +39,10 @@ def test_the_papers_budget_is_50_epochs_of_two_batches_per_scan(tmp_path):
 
 
 def test_by_default_it_takes_the_plans_augmentation():
-    assert dict(PLAN.augmentation).items() <= dict(trainer_with().settings).items()
+    strong = Augmentation(warped_patches=0.6, scale_range=2, contrast_range=0.5, noise_range=0.1)
+    plan = PLAN.model_copy(update={"augmentation": strong})
+    settings = resolve_settings(HessNetTrainer, plan, torch.device("cpu"), {})
+    assert dict(strong).items() <= dict(settings).items()
 
 
 @pytest.mark.parametrize(("code", "fringe"), [(1, 1), (2, IGNORED)])
