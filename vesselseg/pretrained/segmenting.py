@@ -10,7 +10,7 @@ from vesselseg.geometry.grid import box_around
 from vesselseg.geometry.resampling import fill_from_slabs, slabs_of
 from vesselseg.preprocessing.levels import BRIGHTEST, DARKEST, find_levels
 from vesselseg.pretrained.scales import SURE_RADIUS, built_in_predictor, vessel_logits
-from vesselseg.pretrained.walls import OUTSIDE, vessel_mask
+from vesselseg.pretrained.walls import OUTSIDE, exclude_bone, vessel_mask
 
 _SOFT_TISSUE_HU, _HU_PER_UNIT = 50, 60  # puts portal veins near 2, and arteries near 5
 _COARSEST = 8
@@ -48,10 +48,17 @@ def segment(
     box = (slice(None),) * 3 if region is None else box_around(region, _MARGIN)
     normalized = _normalized(volume[box], voxel, dark=dark, is_ct=is_ct)
     coarsest = _COARSEST if largest_radius is None else largest_radius / SURE_RADIUS
+    # In one or two slices a line has no cross-section, so they are laid between slices of plain tissue.
+    margins = [(4 * (size < 3),) * 2 for size in normalized.shape]
+    padded = np.pad(normalized, margins) if np.any(margins) else normalized
     with _turn:
-        logits = vessel_logits(normalized, voxel, coarsest, built_in_predictor(device))
+        logits = vessel_logits(padded, voxel, coarsest, built_in_predictor(device))
+    inner = tuple(slice(before, -after or None) for before, after in margins)
+    logits = np.ascontiguousarray(logits[inner])
     if region is not None:
         logits[~region[box]] = OUTSIDE
+    if is_ct and not dark:
+        exclude_bone(volume[box], logits)
     mask[box] = vessel_mask(normalized, logits, voxel)
     if probabilities is not None:
         probabilities[box] = expit(logits, dtype=np.float32)

@@ -1,8 +1,10 @@
 """From the built-in network's logits to a mask. It says what is a vessel; the scan says where its wall is."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
+from scipy.ndimage import maximum_filter
 
 from vesselseg.geometry.pieces import Pieces
 
@@ -11,7 +13,8 @@ OUTSIDE = -1000.0  # the logit of a voxel outside the wanted region
 # Chosen on the real scans of benchmarks/draft.py, and checked on phantoms.
 _UNLIKELY, _LIKELY, _SURE = -2.0, 2.0, 4.0  # logits
 # The least logit of a vessel, by the share of likely vessels among all that is as bright as blood.
-_SHARES, _LEAST_LOGITS = (0.1, 0.3), (2.5, -3.0)
+_SHARES, _LEAST_LOGITS = (0.1, 0.3), (3.5, -3.5)
+_SEED_MARGIN = 3.0  # by which a piece must pass the least logit in part
 _SPECK = 50  # voxels
 _REACH = 7  # from a vessel to the tissue that is probed, in finest voxel sides
 _DEVIATIONS = 4.3  # of the noise, by which blood stands above that tissue
@@ -20,18 +23,22 @@ _SATURATED_GAIN = 1.7  # how much brighter saturated blood is taken to be than i
 _FLAT, _ROUGH = 0.7, 0.9  # the spread of saturated and of other blood, as shares of the noise
 _SURE_SHARE, _SURE_ENOUGH = 0.1, 1000  # of a piece's voxels, as a share or as a count
 _MEDIAN_DIFFERENCE = 0.954  # between two draws of unit noise
+_WALL = 0.38  # of the height of the brightest neighbour
+_BONE_HU, _BONE_OVER_BLOOD = 550, 1.7
 _PROBES = 2**15
 
 
-def _lowest_blood(volume: np.ndarray, logits: np.ndarray, cores: np.ndarray, voxel: Sequence[float]) -> float:
-    """Just above what the tissue around the vessels reaches, and at most halfway up to blood."""
+def _levels(
+    volume: np.ndarray, logits: np.ndarray, cores: np.ndarray, voxel: Sequence[float]
+) -> tuple[float, float]:
+    """The tissue's level, and the lowest of blood: above the noise, but at most halfway up."""
     rng = np.random.default_rng(0)
     cores = rng.choice(cores, _PROBES)
     steps = np.rint(rng.normal(0, _REACH / np.array(voxel), (_PROBES, 3))).astype(int).T
     probes = np.ravel_multi_index(tuple(np.unravel_index(cores, volume.shape) + steps), volume.shape, "clip")
     plain = probes[logits.take(probes) < _UNLIKELY]
     if not len(plain):
-        return -np.inf
+        return 0.0, -np.inf
     around = volume.take(plain).astype(float)
     tissue = np.median(around)
     noise = np.median(np.abs(around - volume.take(plain + 2, mode="wrap"))) / _MEDIAN_DIFFERENCE
@@ -40,7 +47,24 @@ def _lowest_blood(volume: np.ndarray, logits: np.ndarray, cores: np.ndarray, vox
     margin = min(max(_DEVIATIONS * noise, _FAINTEST * height), height / 2)
     # Saturation flattens the noise of blood below that of tissue.
     gain = np.interp(brighter - blood, [_FLAT * noise, _ROUGH * noise + 1e-9], [_SATURATED_GAIN, 1])
-    return float(tissue + margin * gain)
+    return float(tissue), float(tissue + margin * gain)
+
+
+def _highest_nearby(volume: np.ndarray, voxels: np.ndarray, voxel: Sequence[float]) -> np.ndarray:
+    """At flat indices, the maximum over each voxel and its neighbours. Thick slices count on their own."""
+    points, highest = np.array(np.unravel_index(voxels, volume.shape)), volume.take(voxels)
+    for step in product(*([-1, 0, 1] if side < 2 else [0] for side in voxel)):
+        neighbours = np.ravel_multi_index(tuple(points + np.reshape(step, (3, 1))), volume.shape, "clip")
+        highest = np.maximum(highest, volume.take(neighbours))
+    return highest
+
+
+def exclude_bone(hounsfield: np.ndarray, logits: np.ndarray) -> None:
+    """Ribs and ridges of bone are tubes too. Bone is what is far denser than the faintest sure vessels."""
+    sure = hounsfield[logits > _SURE]
+    if len(sure):
+        bone = hounsfield > max(_BONE_HU, _BONE_OVER_BLOOD * float(np.quantile(sure, 0.1)))
+        logits[maximum_filter(bone, 5)] = OUTSIDE
 
 
 def vessel_mask(volume: np.ndarray, logits: np.ndarray, voxel: Sequence[float]) -> np.ndarray:
@@ -48,13 +72,19 @@ def vessel_mask(volume: np.ndarray, logits: np.ndarray, voxel: Sequence[float]) 
     cores = np.flatnonzero(logits > _SURE)
     if not len(cores):
         return np.zeros(volume.shape, bool)
-    mask = volume > _lowest_blood(volume, logits, cores, voxel)
+    tissue, lowest = _levels(volume, logits, cores, voxel)
+    mask = volume > lowest
     bright = logits[mask]
     bright = bright[bright > OUTSIDE]
     # Where little but vessels is bright, brightness is good evidence. Among cells or bone it is not.
-    mask &= logits > np.interp(
-        np.count_nonzero(bright > _LIKELY) / max(len(bright), 1), _SHARES, _LEAST_LOGITS
-    )
+    least = np.interp(np.count_nonzero(bright > _LIKELY) / max(len(bright), 1), _SHARES, _LEAST_LOGITS)
+    mask &= logits > min(least, 0)
+    doubtful = np.flatnonzero(mask & (logits < _SURE))
+    # A doubtful voxel needs a likelier neighbour, and must not be the blur beside a far brighter one.
+    is_blur = volume.take(doubtful) - tissue < _WALL * (_highest_nearby(volume, doubtful, voxel) - tissue)
+    mask.put(doubtful[is_blur | (_highest_nearby(logits, doubtful, voxel) <= least)], False)
     pieces = Pieces(mask)
-    is_sure = pieces.total(logits > _SURE) >= np.minimum(_SURE_SHARE * pieces.sizes, _SURE_ENOUGH)
+    is_sure = pieces.total(logits > max(_SURE, least + _SEED_MARGIN)) >= np.minimum(
+        _SURE_SHARE * pieces.sizes, _SURE_ENOUGH
+    )
     return pieces.mask(is_sure & (pieces.sizes >= _SPECK))
