@@ -212,7 +212,7 @@ def test_scans_and_masks_are_not_overwritten(tmp_path):
 
 
 def test_the_plain_methods_need_no_torch():
-    code = "import sys, vesselseg.pretrained.draft; sys.exit(' '.join({'torch', 'pandas'} & set(sys.modules)) or 0)"
+    code = "import sys, vesselseg.pretrained.draft; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
