@@ -117,6 +117,12 @@ def test_a_piece_that_leaves_the_scan_may_belong_to_the_largest_tree():
     assert postprocess(map_of(three_tubes()[..., 10:]), Postprocessing(largest_trees=1))[0].sum() == 675
 
 
+def test_a_small_piece_that_the_edge_cuts_off_stays():
+    settings = Postprocessing(min_piece_mm3=20, min_cut_piece_mm3=2)
+    assert postprocess(map_of(three_tubes()), settings)[0].sum() == 720
+    assert postprocess(map_of(three_tubes()[..., 5:]), settings)[0].sum() == 810
+
+
 def test_a_seed_point_far_from_any_vessel_is_named():
     with pytest.raises(InputError, match="seed point 19 19 29"):
         postprocess(map_of(three_tubes()), Postprocessing(seed_points=[(19, 19, 29)]))
@@ -124,7 +130,9 @@ def test_a_seed_point_far_from_any_vessel_is_named():
 
 def test_an_ensemble_of_equals_loses_no_setting():
     repair = GapRepair(max_gap_mm=3, min_probability=0.1)
-    settings = dict(zip(Postprocessing.model_fields, [0.3, 0.9, repair, 2, 1, [(1, 2, 3)], 4], strict=True))
+    settings = dict(
+        zip(Postprocessing.model_fields, [0.3, 0.9, repair, 2, 0.5, 1, [(1, 2, 3)], 4], strict=True)
+    )
     assert for_ensemble([Postprocessing(**settings)] * 2) == Postprocessing(**settings)
 
 

@@ -163,9 +163,9 @@ def intensity_transforms(strength: float, contrast_range: float, noise_range: fl
     The sizes were chosen on the shifted heads of benchmarks/robustness.py, where blood is 4 above tissue.
     """
     return [
-        Saturation(0.2 * strength, 0.35 * strength),
+        Saturation(0.28 * strength, 0.65 * strength),
         Gamma(max(0.3, 1.5 * contrast_range) * strength, max(0.3, contrast_range) * strength),
-        TissueLevel(noise_range / BLOOD * strength, 0.5 * strength),
+        TissueLevel(1.5 * noise_range / BLOOD * strength, 0.6 * strength),
         Contrast(
             contrast_range * strength,
             min(contrast_range, noise_range) * strength,

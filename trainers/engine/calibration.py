@@ -21,9 +21,8 @@ from vesselseg.preprocessing.targets import IGNORED, vessels_in
 # Chosen on head MRA, two-photon stacks and phantoms.
 _PIECE_COUNT_WEIGHT = 0.02  # the cost of being off in the number of pieces by a factor of e
 # Per squared logit. A threshold far from a half suits the scan at hand, and fails on a noisier or softer one.
-_THRESHOLD_COST = 0.002
+_THRESHOLD_COST = 0.006
 _HOPELESS_DICE = 0.3
-_MARGIN = 0.002  # a smaller gain is noise, and leaves the simpler choice
 
 
 class Reference:
@@ -82,9 +81,9 @@ def calibrate(references: Sequence[Reference], *, one_tree_among_others: bool = 
 
     # Specks go first as well, or they would sway the choice of all else.
     for name in ("min_piece_mm3", *STEPS):
-        if score(best) >= STEPS[name].least_score:
+        if score(best) >= STEPS[name].least_score and STEPS[name].is_useful(best):
             rivals = (best.model_copy(update={name: value}) for value in STEPS[name].candidates(labels))
             rival = max(rivals, key=score, default=best)
-            if score(rival) > score(best) + _MARGIN:
+            if score(rival) > score(best) + STEPS[name].least_gain:
                 best = rival
     return best

@@ -15,7 +15,7 @@ _FACES = np.concatenate([np.eye(3, dtype=int), -np.eye(3, dtype=int)])
 # By how many times a figure must lie below or above the training cases'. No shifted head of
 # benchmarks/robustness.py and no held-out two-photon stack comes that far.
 _LIMITS = {
-    "volume": ("The mask holds {:.3g} mm³", 30, 30),
+    "volume": ("The mask holds {:.3g} mm³", 200, 30),
     "width": ("The vessels found are {:.3g} mm wide", 2.5, 2.5),
     "contrast": ("The vessels found have a contrast of {:.3g}", 3, 3),
     "noise": ("The noise is {:.3g} times the vessels' contrast", np.inf, 4),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from vesselseg.geometry.pieces import Pieces
 from vesselseg.planners.plan import Record
@@ -20,6 +20,7 @@ class Postprocessing(Record):
     seed_threshold: Annotated[Probability | None, steps.Hysteresis()] = None
     gap_repair: Annotated[GapRepair | None, steps.Bridging()] = None
     min_piece_mm3: Annotated[NonNegativeFloat, steps.SmallPieces()] = 0.0
+    min_cut_piece_mm3: Annotated[PositiveFloat | None, steps.CutPieces()] = None
     largest_trees: Annotated[PositiveInt | None, steps.LargestTrees()] = None
     seed_points: Annotated[tuple[tuple[float, float, float], ...], steps.SeedPoints()] = ()
     keep_largest: Annotated[PositiveInt | None, steps.LargestPieces()] = None

@@ -1,7 +1,7 @@
 """The steps from probabilities to a mask. Each holds its action, search range and rule for ensembles."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from statistics import median, median_low
 from typing import Annotated, Any
@@ -33,12 +33,17 @@ class Step:
     """A step is skipped while its setting is None, 0 or empty."""
 
     least_score = -np.inf  # calibration tries it only on a mask that scores this well
+    least_gain = 0.002  # and keeps it only for this gain in score. A smaller one is noise.
 
     def apply(self, found: Segmentation, setting: Any, settings: Any) -> Segmentation:
         raise NotImplementedError
 
     def describe(self, setting: Any) -> str:
         raise NotImplementedError
+
+    def is_useful(self, settings: Any) -> bool:
+        """Whether it can change a mask, given the other steps' settings."""
+        return True
 
     def candidates(self, labels: LabelPieces) -> Sequence[Any]:
         """The settings that calibration tries."""
@@ -91,7 +96,9 @@ class Bridging(Step):
 
         probabilities, spacing = found.probabilities, found.probabilities.grid.spacing
         # Only specks go first: a bridge may show a small piece to be part of a vessel.
-        speck_mm3 = max(settings.min_piece_mm3 / 4, 3 * prod(spacing))
+        speck_mm3 = max(
+            min(settings.min_piece_mm3 / 4, settings.min_cut_piece_mm3 or np.inf), 3 * prod(spacing)
+        )
         indices = SmallPieces().apply(found, speck_mm3, settings).class_indices()
         bridges = find_bridges(indices > 0, probabilities.confidence, spacing, **setting.model_dump())
         indices = draw_bridges(indices, bridges, spacing)
@@ -126,6 +133,27 @@ class SmallPieces(Step):
 
     def for_ensemble(self, members: Sequence[float]) -> float:
         return median_low(members)
+
+
+class CutPieces(Step):
+    """Takes back small pieces that the edge of the scan cuts off, down to this size. They go on outside."""
+
+    least_gain = -0.002  # whole training scans cannot show its use, which comes with slabs and crops
+
+    def apply(self, found: Segmentation, setting: float, settings: Any) -> Segmentation:
+        cut = SmallPieces().apply(replace(found, kept=found.pieces.at_border()), setting, settings)
+        if settings.seed_threshold:
+            cut = Hysteresis().apply(cut, settings.seed_threshold, settings)
+        return replace(found, kept=found.kept | cut.kept)
+
+    def describe(self, setting: float) -> str:
+        return f"pieces at the edge stay from {setting:.3g} mm³"
+
+    def is_useful(self, settings: Any) -> bool:
+        return bool(settings.min_piece_mm3)
+
+    def candidates(self, labels: LabelPieces) -> Sequence[float]:
+        return [15 * prod(labels.spacing)]
 
 
 class SeedPoints(Step):
