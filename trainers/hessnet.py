@@ -25,7 +25,7 @@ _MAP_WEIGHT = 2.0
 # These were chosen on the shifted heads of benchmarks/robustness.py.
 _HEAD_RATE, _MUON_RATE = 0.25, 2.0  # times the learning rate
 # Unlike the V-Net, it is shown no local contrast. So it needs more patches of other gain and sharpness.
-_LEAST_CONTRAST_RANGE, _MORE_OFTEN = 0.25, 1.7
+_LEAST_CONTRAST_RANGE, _MORE_OFTEN = 0.15, 1.5
 
 # The paper's recipe: 50 epochs of 32 patches per scan, taken anywhere, with gamma and elastic augmentation.
 _PAPER = {
@@ -42,6 +42,8 @@ _PAPER = {
     "scale_range": 1.0,
     "elastic_mm": 7.5,
     "mirror": False,
+    "vessel_weight": 3.0,
+    "false_positive_weight": 0.25,
 }
 _PAPER_LOG_GAMMA = 0.07
 
@@ -64,10 +66,12 @@ def logistic_fit(values: Tensor, truth: Tensor) -> tuple[Tensor, float]:
 class HessNetSettings(Settings):
     preset: Literal["planned", "paper"] = "planned"
     learning_rate: ForHooks[PositiveFloat] = 0.02
+    vessel_patches: Share = 0.55
+    edge_patches: Share = 0.4  # it is slow to learn that bright fat is no vessel
     elastic_mm: NonNegativeFloat = 7.5
     voxel_weight: ForHooks[Share] = 0.25
-    vessel_weight: ForHooks[PositiveFloat] = 3.0
-    false_positive_weight: ForHooks[Share] = 0.25
+    vessel_weight: ForHooks[PositiveFloat] = 2.0
+    false_positive_weight: ForHooks[Share] = 0.5
 
 
 class HessNetTrainer(Trainer):
