@@ -88,6 +88,7 @@ class Augmentation(Record):
     scale_range: Ratio = 1.25
     contrast_range: ContrastRange = 0.2
     noise_range: ContrastRange = 0.25
+    saturated_patches: Share = 0.0
 
 
 class Task(Record):

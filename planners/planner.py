@@ -181,6 +181,7 @@ class VesselPlanner:
             warped_patches=up_to(0.8, mild.warped_patches),
             scale_range=up_to(1.5 if context else 3, mild.scale_range),
             contrast_range=0.3 if is_absolute else up_to(0.5, mild.contrast_range),
+            saturated_patches=0.0 if is_absolute else up_to(0.2, 0.65),
             noise_range=0.55 if is_absolute else up_to(0.3, 0.55),  # faint vessels must stay visible
         )
         self.reasons["augmentation"] = (

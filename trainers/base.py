@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from vesselseg.inference.model_file import NetworkSpec
 from vesselseg.planners.plan import Plan
-from vesselseg.trainers.data.transforms import Mirror, intensity_transforms
+from vesselseg.trainers.data.transforms import Mirror, Saturation, intensity_transforms
 from vesselseg.trainers.engine.optimizers import make_optimizers
 from vesselseg.trainers.losses import Comparison, cross_entropy, dice_loss, skeleton_recall_loss
 from vesselseg.trainers.settings import Settings
@@ -62,6 +62,7 @@ class Trainer(nn.Module):
         settings = self.settings
         return [
             *self.mirroring(),
+            Saturation(0.28 * settings.intensity_augmentation, settings.saturated_patches),
             *intensity_transforms(
                 settings.intensity_augmentation, settings.contrast_range, settings.noise_range
             ),

@@ -46,6 +46,7 @@ class Settings(Record):
     scale_range: Ratio = _MILD.scale_range
     contrast_range: ForHooks[ContrastRange] = _MILD.contrast_range
     noise_range: ForHooks[ContrastRange] = _MILD.noise_range
+    saturated_patches: ForHooks[Share] = _MILD.saturated_patches
     elastic_mm: NonNegativeFloat = 0.0
     intensity_augmentation: ForHooks[NonNegativeFloat] = 1.0
     mirror: ForHooks[bool] = True

@@ -126,7 +126,7 @@ class Saturation(DeviceTransform):
         self.extent, self.probability = extent, probability
 
     def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
-        if random.random() < self.probability:
+        if self.extent and random.random() < self.probability:
             image.mul_(float(np.exp(random.uniform(0, self.extent)))).clamp_(max=BLOOD)
 
 
@@ -163,9 +163,8 @@ def intensity_transforms(strength: float, contrast_range: float, noise_range: fl
     The sizes were chosen on the shifted heads of benchmarks/robustness.py, where blood is 4 above tissue.
     """
     return [
-        Saturation(0.28 * strength, 0.65 * strength),
         Gamma(max(0.3, 1.5 * contrast_range) * strength, max(0.3, contrast_range) * strength),
-        TissueLevel(1.5 * noise_range / BLOOD * strength, 0.6 * strength),
+        TissueLevel(noise_range / BLOOD * strength, 0.5 * strength),
         Contrast(
             contrast_range * strength,
             min(contrast_range, noise_range) * strength,
@@ -173,7 +172,7 @@ def intensity_transforms(strength: float, contrast_range: float, noise_range: fl
         ),
         Shading(0.12 * strength, 6 * noise_range, 0.2 * strength),
         Blur(0.5 * strength, 0.15 * strength),
-        LowResolution(1 + 1.5 * strength, 0.3 * strength),
+        LowResolution(1 + 1.5 * strength, 0.3 * strength, widen=True),
         Noise(noise_range * strength, 0.3 * strength),
     ]
 
