@@ -28,6 +28,7 @@ class Trainer(nn.Module):
 
     settings_type: ClassVar[type[Settings]] = Settings
     uses_unlabelled: ClassVar[bool] = False
+    former_settings: ClassVar[Mapping[str, Any]] = {}  # for runs that began before these settings existed
     takes_context: bool = False  # whether the plan's coarse network is trained too, and joins the model
     default_steps: ClassVar[int] = 600  # for one labelled case of one class
 
@@ -95,6 +96,7 @@ class Trainer(nn.Module):
 
         `batch` has `data`, `seg`, `spent` (the share of the budget) and, if the method uses them,
         `unlabelled` patches and `perturbed`: those more strongly augmented, and with `data` where `pasted`.
+        They may be fewer than the labelled ones.
         """
         return self.supervised(self.network(batch["data"]), batch["seg"])
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
+from math import ceil
 
 import numpy as np
 import torch
@@ -23,7 +24,10 @@ def batches(
     """Each batch also reseeds torch, so that a resumed run draws what an unbroken one does."""
     plan, settings, transforms = trainer.plan, trainer.settings, trainer.transforms()
     labelled = PatchLoader(store, roles.fitted, plan, settings, device, hidden=roles.hidden())
-    unlabelled = PatchLoader(store, roles.unlabelled, plan, settings, device, labelled=False)
+    fewer = ceil(settings.batch_size * getattr(settings, "unlabelled_ratio", 1))
+    unlabelled = PatchLoader(
+        store, roles.unlabelled, plan, settings, device, labelled=False, batch_size=fewer
+    )
     crops, unlabelled_crops = _cut_ahead(labelled, first_step), _cut_ahead(unlabelled, first_step)
     for step in count(first_step):
         random = np.random.default_rng([settings.seed, cluster.rank(), step, 2])
@@ -35,10 +39,10 @@ def batches(
                 settings.student_augmentation, settings.contrast_range, settings.noise_range
             )
             perturbed = augment({"data": clean.clone()}, perturbations, random)["data"]
-            pasted = _boxes(random, batch["seg"], settings.pasted)
+            pasted = _boxes(random, batch["seg"][:fewer], settings.pasted)
             batch |= {
                 "unlabelled": clean,
-                "perturbed": torch.where(pasted, batch["data"], perturbed),
+                "perturbed": torch.where(pasted, batch["data"][:fewer], perturbed),
                 "pasted": pasted,
             }
         yield batch

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,17 @@ from vesselseg.preprocessing.targets import IGNORED
 from vesselseg.trainers.data.cases import CaseStore
 from vesselseg.trainers.data.warping import Warps, draw_warps, sampling_grid, warp_images, warp_labelled
 from vesselseg.trainers.settings import Settings
+
+# Chosen on head MRA. More candidates find no more vessels there, and favour the brightest few.
+_CANDIDATES = 6
+_AROUND = 4 * np.array([step for step in product((-1, 0, 1), repeat=3) if any(step)])
+
+
+def likeliest_vessel(volume: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Of `points` (N, 3) in a normalised scan, the brightest with plain tissue, which is 0, on most sides."""
+    around = np.clip(points[:, None] + _AROUND, 0, np.array(volume.shape) - 1)
+    clutter = np.quantile(np.abs(volume[tuple(around.T)]), 0.75, axis=0)
+    return points[np.argmax(volume[tuple(points.T)] - clutter)]
 
 
 @dataclass(frozen=True)
@@ -41,8 +53,9 @@ class PatchLoader(DataLoader):
         *,
         labelled: bool = True,
         hidden: dict[str, list[Box]] | None = None,
+        batch_size: int | None = None,
     ) -> None:
-        super().__init__(store, settings.batch_size, infinite=True)
+        super().__init__(store, batch_size or settings.batch_size, infinite=True)
         self.indices, self.plan, self.settings, self.device = names, plan, settings, device
         self.labelled, self.hidden = labelled, hidden or {}
         self.step = 0
@@ -118,6 +131,8 @@ class PatchLoader(DataLoader):
         points = None
         if self.labelled and draw < settings.vessel_patches and len(case.centreline):
             points = self._of_one_class(random, case)
+        elif not self.labelled and draw < settings.vessel_patches:
+            points = likeliest_vessel(case.image[0], random.choice(case.edges, _CANDIDATES))[None]
         elif self.labelled and len(case.annotated):
             points = case.annotated
         elif draw < settings.vessel_patches + settings.edge_patches:

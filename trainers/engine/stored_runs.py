@@ -28,4 +28,4 @@ def earlier_defaults(
     newer = fields - stored.keys()
     if stored.get("trainer") != trainer_type.__name__ or not newer or newer & chosen.keys():
         return {}
-    return {name: stored[name] for name in fields - newer}
+    return {**trainer_type.former_settings, **{name: stored[name] for name in fields - newer}}

@@ -32,11 +32,23 @@ def join_views(views: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class MultiView(nn.Module):
-    """Runs `network` on five views of patches of `size`, and recomposes them packed by `block`."""
+    """Runs `network` on five views of patches of `size`, and recomposes them packed by `block`.
 
-    def __init__(self, network: nn.Module, classes: int, size: Sequence[int], block: Sequence[int]) -> None:
+    With `residual`, the recomposition only corrects the quarters' own logits, and starts by changing nothing.
+    Without it, as in the paper, it must first learn to pass on what `network` knows.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        classes: int,
+        size: Sequence[int],
+        block: Sequence[int],
+        *,
+        residual: bool = False,
+    ) -> None:
         super().__init__()
-        self.network, self.block = network, block
+        self.network, self.block, self.residual = network, block, residual
         logits, width, kernel = (classes + 1) * prod(block), 32, (3, 3, 3)
         self.smooth = nn.Sequential(
             convolution(logits, width, kernel, bias=True),
@@ -49,10 +61,14 @@ class MultiView(nn.Module):
         self.mix_in = convolution(logits, width, kernel, bias=True)
         self.depth_norm = nn.Sequential(nn.LayerNorm(size[0] // block[0]), nn.Dropout(0.1))
         self.mix_out = convolution(width, logits, kernel, bias=True)
+        if residual:
+            for weight in self.mix_out.parameters():
+                nn.init.zeros_(weight)
 
     def forward(self, patches: Tensor) -> Tensor:
         with_background = F.pad(self.network(split_views(patches)), [0, 0, 0, 0, 0, 0, 1, 0])
         whole, local = (pack(logits, self.block) for logits in join_views(with_background))
         mixed = self.mix_in(self.smooth(local) + whole)
         mixed = self.depth_norm(mixed.transpose(2, -1)).transpose(2, -1)
-        return against_background(unpack(self.mix_out(mixed), self.block))
+        mixed = self.mix_out(mixed)
+        return against_background(unpack(mixed + local if self.residual else mixed, self.block))

@@ -49,7 +49,8 @@ def test_hessnet_learns(project):
 @pytest.mark.parametrize(("steps", "decays"), [(2, [0.01] * 4 + [0]), (3, [5.0] * 4 + [0])])
 def test_weight_decay_rises_only_past_the_default_budget(project, monkeypatch, steps, decays):
     monkeypatch.setattr(Trainer, "budget", lambda *_: 2)
-    [fold] = project.train("all", trainer="DiCoTrainer", name=f"long {steps}", steps=steps, settings=QUICK)
+    settings = QUICK | {"adversarial": "2d"}
+    [fold] = project.train("all", trainer="DiCoTrainer", name=f"long {steps}", steps=steps, settings=settings)
     optimizers = torch.load(fold.folder / "checkpoint.pt")["optimizers"]  # the last is the discriminator's
     assert [one["param_groups"][0]["weight_decay"] for one in optimizers] == pytest.approx(decays)
 

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+from small_runs import SMALL, make_project
+
+from vesselseg.preprocessing.targets import IGNORED
+from vesselseg.trainers.data.batches import batches
+from vesselseg.trainers.data.cases import Roles
+from vesselseg.trainers.data.loader import likeliest_vessel
+from vesselseg.trainers.data.planned import open_planned
+from vesselseg.trainers.engine.training import resolve_settings
+from vesselseg.trainers.mean_teacher import MeanTeacherTrainer
+from vesselseg.trainers.semi_supervised import connected_to, pseudo_labels
+
+
+@given(st.integers(0, 999), st.integers(1, 5), st.tuples(*[st.integers(1, 7)] * 3))
+def test_growth_from_seeds_is_scipys(seed, reach, shape):
+    values = np.random.default_rng(seed).random(shape)
+    seeds, mask = values > 0.98, values > 0.75
+    expected = ndimage.binary_dilation(seeds, np.ones((3, 3, 3)), reach, mask)
+    found = connected_to(*(torch.from_numpy(one)[None, None] for one in (seeds, mask)), reach)
+    assert np.array_equal(found[0, 0], expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [1, 0, 0, 1, 0]),
+        ({"threshold": 0.1}, [1, 1, 0, 1, 1]),
+        ({"threshold": 0.1, "seed_threshold": 0.9}, [1, 1, 0, 0, 0]),
+        ({"threshold": 0.1, "confidence": 0.75}, [1, 1, 0, IGNORED, IGNORED]),
+    ],
+)
+def test_pseudo_labels_of_a_row_of_voxels(options, expected):
+    logits = torch.tensor([0.95, 0.2, 0.05, 0.7, 0.4]).logit().view(1, 1, 1, 1, -1)
+    assert pseudo_labels(logits, **options).flatten().tolist() == expected
+
+
+def test_a_tube_is_a_likelier_vessel_than_a_brighter_sheet_or_lump():
+    volume = np.zeros((48, 24, 24), np.float16)
+    volume[4:7], volume[16:30, 4:20, 4:20], volume[39:42, 11:14] = 6, 6, 3
+    points = np.array([[5, 12, 12], [23, 12, 12], [40, 12, 12], [34, 2, 2]])
+    assert likeliest_vessel(volume, points).tolist() == [40, 12, 12]
+
+
+def test_a_pasted_box_brings_its_true_label(tmp_path):
+    project, cpu = make_project(tmp_path, shape=(32, 32, 32)), torch.device("cpu")
+    data, chosen = open_planned(project.dataset, project.workdir), SMALL | {"batch_size": 5}
+    trainer = MeanTeacherTrainer(data.plan, resolve_settings(MeanTeacherTrainer, data.plan, cpu, chosen))
+    batch = next(batches(trainer, data.store, Roles(["mra_000"], ["mra_001"], []), cpu, 0))
+    pasted, scans, labels = batch["pasted"], batch["data"][:3], batch["seg"][:3]
+    assert len(pasted) == 3 and pasted.float().mean() == pytest.approx(0.3, abs=0.02)
+    assert batch["perturbed"][pasted].equal(scans[pasted])
+    assert not batch["perturbed"][~pasted].equal(batch["unlabelled"][~pasted])
+    taught = trainer.taught(torch.full(pasted.shape, 9.0), batch)
+    assert taught[pasted].equal(labels[pasted]) and (taught[~pasted] == 1).all()
