@@ -29,6 +29,7 @@ class Trainer(nn.Module):
     settings_type: ClassVar[type[Settings]] = Settings
     uses_unlabelled: ClassVar[bool] = False
     former_settings: ClassVar[Mapping[str, Any]] = {}  # for runs that began before these settings existed
+    least_threshold: float = 0.0  # that calibration may choose; at most a half
     takes_context: bool = False  # whether the plan's coarse network is trained too, and joins the model
     default_steps: ClassVar[int] = 600  # for one labelled case of one class
 

@@ -183,7 +183,7 @@ class DiCoTrainer(SemiSupervisedTrainer):
         """What the better network sees in the unlabelled patches."""
         if not self.teachers:
             # Chosen by `where`, on the device: an `if` would make every step wait for its losses.
-            return torch.where(first_teaches, *learning)
+            return torch.where(first_teaches, learning[0], learning[1])
         return self.teachers[0 if first_teaches else 1].eval()(batch["unlabelled"])
 
     def after_step(self, step: int) -> None:

@@ -102,6 +102,11 @@ class SemiSupervisedTrainer(UNetTrainer):
     def defaults(cls, plan: Plan, device: torch.device, chosen: Mapping[str, Any]) -> dict[str, Any]:
         return super().defaults(plan, device, chosen) | (PAPER if chosen.get("preset") == "paper" else {})
 
+    @property
+    def least_threshold(self) -> float:  # type: ignore[override]
+        """A low threshold on top of generous pseudo-labels would thicken the vessels of unfamiliar scans."""
+        return 0.5 if self.settings.pseudo_threshold < 0.5 else 0.0
+
     def ramp(self, spent: Tensor) -> Tensor:
         """From 0 to 1 over `ramp_up`, slowly at first, while the teacher still knows little."""
         ramp_up = self.settings.ramp_up

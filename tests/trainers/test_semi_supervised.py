@@ -6,11 +6,13 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from small_runs import SMALL, make_project
 
+from vesselseg.inference.model_file import read_card
 from vesselseg.preprocessing.targets import IGNORED
 from vesselseg.trainers.data.batches import batches
 from vesselseg.trainers.data.cases import Roles
 from vesselseg.trainers.data.loader import likeliest_vessel
 from vesselseg.trainers.data.planned import open_planned
+from vesselseg.trainers.engine.calibration import Reference
 from vesselseg.trainers.engine.training import resolve_settings
 from vesselseg.trainers.mean_teacher import MeanTeacherTrainer
 from vesselseg.trainers.semi_supervised import connected_to, pseudo_labels
@@ -57,3 +59,12 @@ def test_a_pasted_box_brings_its_true_label(tmp_path):
     assert not batch["perturbed"][~pasted].equal(batch["unlabelled"][~pasted])
     taught = trainer.taught(torch.full(pasted.shape, 9.0), batch)
     assert taught[pasted].equal(labels[pasted]) and (taught[~pasted] == 1).all()
+
+
+def test_calibration_adds_no_low_threshold_to_generous_pseudo_labels(tmp_path, monkeypatch):
+    project = make_project(tmp_path, labelled=1, unlabelled=1, shape=(32, 32, 32))
+    monkeypatch.setattr(Reference, "score", lambda self, settings: -settings.threshold)
+    for pseudo, calibrated in ((0.1, 0.5), (0.5, 0.1)):
+        options = {"trainer": "MeanTeacherTrainer", "settings": {"pseudo_threshold": pseudo}}
+        [fold] = project.train("all", name=str(pseudo), steps=1, **options)
+        assert read_card(fold.folder / "model.safetensors").postprocessing.threshold == calibrated

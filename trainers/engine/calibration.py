@@ -66,7 +66,9 @@ class Reference:
         return tuple(centreline_points(mask, self.probabilities.grid.spacing).T)
 
 
-def calibrate(references: Sequence[Reference], *, one_tree_among_others: bool = False) -> Postprocessing:
+def calibrate(
+    references: Sequence[Reference], *, one_tree_among_others: bool = False, least_threshold: float = 0.0
+) -> Postprocessing:
     """Try each step in turn, and keep it only where it measures better."""
     best = Postprocessing()
     if not references:
@@ -83,7 +85,8 @@ def calibrate(references: Sequence[Reference], *, one_tree_among_others: bool = 
     for name in ("min_piece_mm3", *STEPS):
         if score(best) >= STEPS[name].least_score and STEPS[name].is_useful(best):
             rivals = (best.model_copy(update={name: value}) for value in STEPS[name].candidates(labels))
-            rival = max(rivals, key=score, default=best)
+            allowed = (rival for rival in rivals if rival.threshold >= least_threshold)
+            rival = max(allowed, key=score, default=best)
             if score(rival) > score(best) + STEPS[name].least_gain:
                 best = rival
     return best

@@ -176,7 +176,11 @@ class FoldJob:
             Reference.predicted(predictor, store.get(name), box, self.roles.validation_slabs.get(name, []))
             for name, box in self.roles.set_aside.items()
         ]
-        postprocessing = calibrate(references, one_tree_among_others=plan.context is not None)
+        postprocessing = calibrate(
+            references,
+            one_tree_among_others=plan.context is not None,
+            least_threshold=trainer.least_threshold,
+        )
         logger.info("Post-processing: %s", postprocessing.summary())
         return card.model_copy(update={"postprocessing": postprocessing})
 
