@@ -158,9 +158,11 @@ class DiCoTrainer(SemiSupervisedTrainer):
         first, second = (self.supervised(logits, batch["seg"]) for logits in labelled)
         first_teaches = first["loss"] <= second["loss"]
         teacher = self.teacher_logits(batch, learning, first_teaches)
-        students = learning if settings.students == "both" else [torch.where(first_teaches, *learning[::-1])]
+        students: Sequence[Tensor] = learning
+        if settings.students == "worse":
+            students = [torch.where(first_teaches, learning[1], learning[0])]
         taught = self.taught(teacher, batch)
-        unsupervised = sum(self.loss(Comparison.of(student, taught)) for student in students)
+        unsupervised = torch.stack([self.loss(Comparison.of(one, taught)) for one in students]).sum()
         ramp = self.ramp(batch["spent"])
         terms = {
             "loss": first["loss"] + second["loss"] + settings.unsupervised_weight * ramp * unsupervised,
