@@ -1,6 +1,6 @@
 """What unlabelled scans add, against controls with the same start, augmentation and calibration.
 
-python benchmarks/semi_supervised.py --stacks TwoPhoton --heads BrainMRA [--methods NAME ...] [--seeds S ...]
+python benchmarks/semi_supervised.py --phantoms --stacks TwoPhoton --heads BrainMRA [--methods NAME ...]
 
 The seed draws the data too (see few_labels.py), so compare methods within a column.
 """

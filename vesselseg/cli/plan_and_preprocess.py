@@ -63,8 +63,8 @@ def run(arguments: Namespace) -> int:
         print(f"{len(planned.labelled)} labelled and {len(planned.unlabelled)} unlabelled cases. Next:")
         print(command_line("train", dataset, *folds, "--workdir", arguments.workdir))
         if planned.unlabelled:
-            trainer = "DiCoTrainer" if has_gpu else "MeanTeacherTrainer"
             print(
-                f"To see whether the unlabelled ones help, add -tr {trainer}, then run `vesselseg compare`."
+                "If the unlabelled ones come from another scanner or site, also train with -tr DiCoTrainer,"
+                " then run `vesselseg compare`."
             )
     return 0
