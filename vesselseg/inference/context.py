@@ -19,7 +19,7 @@ CLOSED = -30.0  # the strongest veto
 
 def veto(coarse_logits: Tensor) -> Tensor:
     """What to add to the fine logits, on the coarse grid (N, classes, z, y, x). It is at most 0."""
-    return (_STRENGTH * (coarse_logits - log_normalizer(coarse_logits) + _DOUBT)).clamp(CLOSED, 0)
+    return (_STRENGTH * (coarse_logits - log_normalizer(coarse_logits) + _DOUBT)).clamp(CLOSED, 0.0)
 
 
 def enlarged_veto(coarse_logits: Tensor, factor: Sequence[int]) -> Tensor:

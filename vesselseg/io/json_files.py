@@ -59,5 +59,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _described(fault: Any, fields: Iterable[str]) -> str:
     """pydantic's message, after the field's path. `fields` are the names at the top."""
     path, reason = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ").rstrip(".")
+    if fault["type"] == "literal_error":
+        reason += f", not {fault['input']!r:.100}"
     meant = fault["type"] == "extra_forbidden" and "." not in path and nearest(path, fields)
     return f"{f'{path}: ' if path else ''}{reason}.{f' Did you mean {meant}?' if meant else ''}"
