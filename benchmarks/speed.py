@@ -39,8 +39,8 @@ def median_run(*words: object) -> Run:
     return sorted((run_command(*words) for _ in range(3)), key=lambda run: run.seconds)[1]
 
 
-def time_heads(root: Path, peer: Peer | None, data: Path | None, count: int) -> None:
-    """Train fold 0 with the default budget, and predict `count` heads with that model."""
+def time_heads(root: Path, peer: Peer | None, data: Path | None, count: int, steps: int | None) -> None:
+    """Train fold 0 by default with the whole budget, and predict `count` heads with that model."""
     data = data or write_phantom_dataset(root / "heads", **WORKLOADS["head"])
     scans, work, runs = root / "scans", root / "work", {}
     scans.mkdir()
@@ -48,7 +48,9 @@ def time_heads(root: Path, peer: Peer | None, data: Path | None, count: int) -> 
         shutil.copy(scan, scans / f"head{number}_0000.nii.gz")
     run_command("plan-and-preprocess", "-d", data, "--workdir", work)
     for trainer in ("UNetTrainer", "HessNetTrainer"):
-        training = run_command("train", data, 0, "-tr", trainer, "--workdir", work)
+        training = run_command(
+            "train", data, 0, "-tr", trainer, "--workdir", work, *(["--steps", steps] if steps else [])
+        )
         print(f"Training {trainer}: {training}; {training.output.strip().rpartition(': ')[2]}", flush=True)
         words = [
             "predict",
@@ -79,9 +81,7 @@ def main() -> None:
         "--head", type=Path, help="for `heads`: a dataset of real scans, in place of phantoms"
     )
     parser.add_argument("--count", type=int, default=1, help="for `heads`: how many to predict (default: 1)")
-    parser.add_argument(
-        "--steps", type=int, help="for the workloads: train for this long, not for the default"
-    )
+    parser.add_argument("--steps", type=int, help="train for this long, not for the default")
     parser.add_argument("--skan", metavar="PYTHON_ENV", help="for `graph`: an environment with skan")
     add_nnunet_flag(parser, required=False)
     arguments = parser.parse_args()
@@ -98,7 +98,7 @@ def main() -> None:
             elif part == "planning":
                 time_planning(root, peer)
             elif part == "heads":
-                time_heads(root, peer, arguments.head, arguments.count)
+                time_heads(root, peer, arguments.head, arguments.count, arguments.steps)
             else:
                 flags = ["--skan", arguments.skan] if part == "graph" and arguments.skan else []
                 subprocess.run([sys.executable, Path(__file__).with_name(SCRIPTS[part]), *flags], check=True)

@@ -129,8 +129,6 @@ class HessNetTrainer(Trainer):
         for transform in transforms:
             if isinstance(transform, LowResolution | Shading):
                 transform.probability *= _MORE_OFTEN
-            if isinstance(transform, LowResolution):
-                transform.widen = True
         return transforms
 
     def loss(self, comparison: Comparison) -> Tensor:

@@ -157,13 +157,15 @@ class LowResolution(DeviceTransform):
                 codes += fringe * torch.where(several_classes, IGNORED, 1).to(codes.dtype)
 
 
-def intensity_transforms(strength: float, contrast_range: float, noise_range: float) -> list[DeviceTransform]:
+def intensity_transforms(
+    strength: float, contrast_range: float, noise_range: float, *, widen: bool = False
+) -> list[DeviceTransform]:
     """Each grows more likely and larger with `strength`. 0 changes nothing.
 
     The sizes were chosen on the shifted heads of benchmarks/robustness.py, where blood is 4 above tissue.
     """
     return [
-        Gamma(max(0.3, 1.5 * contrast_range) * strength, max(0.3, contrast_range) * strength),
+        Gamma(0.3 * strength, 0.3 * strength),
         TissueLevel(noise_range / BLOOD * strength, 0.5 * strength),
         Contrast(
             contrast_range * strength,
@@ -172,7 +174,7 @@ def intensity_transforms(strength: float, contrast_range: float, noise_range: fl
         ),
         Shading(0.12 * strength, 6 * noise_range, 0.2 * strength),
         Blur(0.5 * strength, 0.15 * strength),
-        LowResolution(1 + 1.5 * strength, 0.3 * strength, widen=True),
+        LowResolution(1 + 1.5 * strength, 0.3 * strength, widen=widen),
         Noise(noise_range * strength, 0.3 * strength),
     ]
 
