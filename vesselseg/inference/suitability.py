@@ -12,13 +12,14 @@ from vesselseg.inference.model_file import ModelCard
 from vesselseg.io.json_files import read_json
 from vesselseg.io.modality import guess_modality
 from vesselseg.io.scans import Scan
-from vesselseg.planners.fingerprint import Distribution, Fingerprint, describe
+from vesselseg.planners.fingerprint import Distribution, Fingerprint, Intensities, describe
 from vesselseg.planners.plan import PerScan, Window
+from vesselseg.preprocessing.levels import find_levels
 from vesselseg.preprocessing.prepare import Prepared, prepare
 
 # In standard deviations. The seven heads of BrainMRA differ by less, and their shifted forms by more.
 _LEAST_DIFFERENCE = 0.12
-_MOST_COARSER = 1.3
+_MOST_COARSER, _MOST_BRIGHTER, _MOST_SHADING = 1.3, 1.12, 1.6  # factors, chosen on the same
 _CURE = "Plan and train again, with --replan, to get a model that does not depend on this."
 
 
@@ -66,14 +67,24 @@ def _framing_doubts(
     if (np.divide(prepared.spacing, coarsest) > _MOST_COARSER).any():
         return [f"Its voxels are larger than any that the model has seen. {_CURE}"]
     for index, scan in enumerate(channels):
-        if isinstance(card.preprocessing.normalization[index], PerScan):
-            known = np.array([_profile(case.intensities[index].scan) for case in cases])
-            own, leeway = (
-                _profile(describe(scan.sample(50_000))),
-                np.ptp(known, axis=0) / 2 + _LEAST_DIFFERENCE,
-            )
-            if (own < known.min(axis=0) - leeway).any() or (own > known.max(axis=0) + leeway).any():
-                return [
-                    f"{cause}, and this one's coverage or contrast is not that of its training scans. {_CURE}"
-                ]
+        scaling, known = card.preprocessing.normalization[index], [case.intensities[index] for case in cases]
+        if isinstance(scaling, PerScan) and _differs(scan, known, is_even=scaling.method == "per_scan"):
+            return [
+                f"{cause}, and this one's coverage or contrast is not that of its training scans. {_CURE}"
+            ]
     return []
+
+
+def _differs(scan: Scan, known: Sequence[Intensities], *, is_even: bool) -> bool:
+    own, profiles = describe(scan.sample(50_000)), np.array([_profile(case.scan) for case in known])
+    leeway = np.ptp(profiles, axis=0) / 2 + _LEAST_DIFFERENCE
+    if (_profile(own) < profiles.min(axis=0) - leeway).any() or (
+        _profile(own) > profiles.max(axis=0) + leeway
+    ).any():
+        return True
+    if not is_even:
+        return False
+    levels = find_levels(scan.voxels.T, scan.grid.spacing[::-1])
+    heights = [(case.vessels.p99_5 - case.scan.mean) / (case.scan.std or 1) for case in known if case.vessels]
+    too_bright = levels.blood - own.mean > _MOST_BRIGHTER * max(heights, default=np.inf) * own.std
+    return bool(too_bright or levels.shading.max() > _MOST_SHADING * levels.shading.min())
