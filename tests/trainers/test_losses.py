@@ -74,7 +74,9 @@ def test_skeleton_recall_counts_only_the_core():
 def test_pseudo_labels_are_the_argmax_where_it_is_sure_enough(classes):
     logits, _, with_background = example(classes)
     sureness, expected = with_background.softmax(1).max(1, keepdim=True)
-    assert pseudo_labels(logits, 0.9).equal(expected.masked_fill(sureness < 0.9, IGNORED).to(torch.uint8))
+    assert pseudo_labels(logits, confidence=0.9).equal(
+        expected.masked_fill(sureness < 0.9, IGNORED).to(torch.uint8)
+    )
 
 
 def test_muons_update_has_singular_values_near_one():
