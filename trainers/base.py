@@ -82,7 +82,10 @@ class Trainer(nn.Module):
         return [Mirror(axes, swap_in_plane=square and {1, 2} <= set(axes))]
 
     def loss(self, comparison: Comparison) -> Tensor:
-        """The loss of one prediction against labels or pseudo-labels."""
+        """The loss of one prediction against labels or pseudo-labels, as a scalar.
+
+        `comparison` holds probabilities and one-hot labels (N, classes, Z, Y, X), without the background.
+        """
         settings = self.settings
         return settings.dice_weight * dice_loss(comparison) + settings.cross_entropy_weight * cross_entropy(
             comparison
@@ -100,7 +103,8 @@ class Trainer(nn.Module):
     def forward(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         """Scalars to log, of which "loss" is minimised.
 
-        `batch` has `data`, `seg`, `spent` (the share of the budget) and, if the method uses them,
+        `batch` has `data` (N, channels, Z, Y, X), `seg` (N, 1, Z, Y, X), `spent` (the share of the budget)
+        and, if the method uses them,
         `unlabelled` patches and `perturbed`: those more strongly augmented, and with `data` where `pasted`.
         They may be fewer than the labelled ones.
         """

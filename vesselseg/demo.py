@@ -34,7 +34,15 @@ def _announce(*words: object) -> None:
 
 
 def run_demo(folder: PathLike = "vesselseg_demo", *, steps: int = 600, device: str = "auto") -> Demo:
-    """Make phantoms in `folder`; plan, train, predict, evaluate and report. Steps are shown as commands."""
+    """Make phantoms in `folder`; plan, train, predict, evaluate and report. Steps are shown as commands.
+
+    Parameters
+    ----------
+    folder : path
+    steps : int
+        The training budget.
+    device : "auto", "cpu", "cuda", "cuda:N" or "mps"
+    """
     folder = Path(folder)
     dataset, workdir, masks, report = (
         folder / _DATASET,

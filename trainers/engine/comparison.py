@@ -24,6 +24,11 @@ def compare_runs(dataset: PathLike | int, *, workdir: PathLike = "vesselseg_work
     """A row per run, best Dice first, also written to comparison.csv. `model` is what `predict` takes.
 
     Runs are scored on the cases that all of them validated, since some folds are easier than others.
+
+    Parameters
+    ----------
+    dataset, workdir
+        As given to `plan_and_preprocess`.
     """
     workspace = find_workspace(find_dataset(dataset), workdir)
     rows = [

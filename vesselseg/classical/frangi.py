@@ -34,9 +34,19 @@ def frangi(
 ) -> np.ndarray:
     """The largest vesselness over `scales`, as float32 from 0 to 1. Fastest on a C-ordered volume.
 
-    `scales` are Gaussian widths in the unit of `spacing`; a tube of radius r answers most at r / √2.
-    Hessians are multiplied by the scale squared, so `gamma` is an intensity: a tube of contrast c has a
-    Hessian norm of about c / 2, and the customary choice is half of that.
+    Parameters
+    ----------
+    volume : array (Z, Y, X), with bright vessels
+    spacing : three lengths
+    scales : sequence of float, in the unit of `spacing`
+        Gaussian widths. A tube of radius r answers most at r / √2.
+    gamma : float, in the volume's intensities
+        Hessians are multiplied by the scale squared, so a tube of contrast c has a Hessian norm of about
+        c / 2. The customary choice is half of that.
+    alpha, beta : float
+        How strictly plates and blobs are rejected.
+    workers : int, optional
+        Threads. By default, one per core.
     """
     return _Filter(gamma, alpha, beta).apply(volume, spacing, scales, workers) / np.float32(FULL)
 

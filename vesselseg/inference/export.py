@@ -58,6 +58,15 @@ def export_onnx(model: PathLike, output: PathLike, folds: Sequence[int | str] | 
     """Write a run, a fold or a model file as ONNX, and give the path. Folds are averaged in one graph.
 
     The graph maps `scans` (batch, channels, z, y, x) to `probabilities` (batch, classes, z, y, x).
+
+    Parameters
+    ----------
+    model : path
+        A run's folder, a fold's folder or a model file.
+    output : path
+        Ends in .onnx.
+    folds : sequence of int or "all", optional
+        By default, all finished ones.
     """
     output = Path(output)
     if not (find_spec("onnx") and find_spec("onnxscript")):

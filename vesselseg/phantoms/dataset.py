@@ -30,7 +30,17 @@ def write_phantom_dataset(
     """Write imagesTr with labelsTr, imagesUn, imagesTs with labelsTs, and dataset.json. Gives the folder.
 
     Cases are named `<kind>_000`, `<kind>_un_000` and `<kind>_ts_000` onwards, and none depends on how many
-    others there are. Each case's spacing is off the usual by up to the share `spacing_jitter`.
+    others there are.
+
+    Parameters
+    ----------
+    folder : path
+    labelled, unlabelled, test : int
+        The numbers of cases.
+    spacing_jitter : float, from 0 to below 1
+        Each case's spacing is off the usual by up to this share.
+    kind, shape, seed, variety, sided
+        As in `make_phantom`.
     """
     folder, chosen = Path(folder), find_kind(kind)
     if not 0 <= spacing_jitter < 1:

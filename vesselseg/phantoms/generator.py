@@ -43,9 +43,19 @@ def make_phantom(
 ) -> Phantom:
     """Draw one case of the kind "mra", "ct" or "microscopy". The same arguments give the same voxels.
 
-    `spacing` is in mm; vessel sizes follow its finest side. Each `seed` has its own anatomy, and with
-    `variety` (0 to 1) its own contrast, noise, blur, calibre and artefacts. `sided` labels the vessels
-    on the patient's left 1 and those on the right 2.
+    Parameters
+    ----------
+    kind : "mra", "ct" or "microscopy"
+    shape : (I, J, K), in voxels
+        Towards right, anterior and superior.
+    spacing : three lengths in mm, optional
+        Vessel sizes follow the finest.
+    seed : int
+        Each has its own anatomy.
+    variety : float, from 0 to 1
+        How much contrast, noise, blur, calibre and artefacts differ between seeds.
+    sided : bool
+        Label the vessels on the patient's left 1, and those on the right 2.
 
     >>> make_phantom("ct", shape=(48, 48, 32)).labels.shape
     (48, 48, 32)

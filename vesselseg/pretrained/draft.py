@@ -134,9 +134,22 @@ def draft(
 ) -> Outcome[Path]:
     """Draft a file or a folder of scans into `output/<case>.nii.gz`. Gives each case's mask file.
 
-    `masks` and `brain_mask` are those of `Regions`, `channel` that of `read_scan`, and the other
-    options those of `draft_scan`.
-    `save_vesselness` also writes `output/vesselness/<case>.nii.gz`. `overwrite` redoes current masks.
+    Parameters
+    ----------
+    scans : path or list of paths
+        Scans, or folders of them.
+    output : path
+    method, dark, modality, scales, device
+        As in `draft_scan`.
+    masks : path, optional
+        A mask file, or a folder with one per case. Nothing is marked outside it.
+    brain_mask : "classical" or "synthstrip", optional
+    channel : int or str, optional
+        Which channel to read of files that hold several.
+    save_vesselness : bool
+        Also write `vesselness/<case>.nii.gz`, from 0 to 1.
+    overwrite : bool
+        Also redo masks that are up to date.
     """
     _check_options(method, scales)
     regions, cases = Regions(masks, brain_mask), find_scans(scans)
