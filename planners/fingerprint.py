@@ -7,7 +7,6 @@ import numpy as np
 from isal.isal_zlib import crc32
 from pydantic import BaseModel
 
-from vesselseg.analysis.sparse.skeleton import centreline
 from vesselseg.geometry.orientation import nearest_layout
 from vesselseg.io.classes import Labels
 from vesselseg.io.scans import Scan
@@ -94,6 +93,8 @@ def fingerprint_case(
     ct: Sequence[bool],
     source: Source,
 ) -> CaseFingerprint:
+    from vesselseg.analysis.sparse.skeleton import centreline  # loads SciPy, which prediction does without
+
     layout = nearest_layout(channels[0].grid.affine)
     volumes = [layout.apply(channel.voxels) for channel in channels]
     spacing = layout.reorder(channels[0].grid.spacing)

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 VESSEL_PRIOR_LOGIT = -3.0  # vessels are rare; starting there saves the first hundred steps
-_CACHED_VOXELS = 2**15
+_CACHED_VOXELS = 2**17
 _ONE_DNN = torch.backends.mkldnn.is_available()
 
 

@@ -25,7 +25,7 @@ from vesselseg.networks.layers import (
 )
 from vesselseg.networks.local_contrast import REACH_IN_CELLS, VIEWS, contrast_views, local_statistics
 
-_SLABS, _SLAB_VOXELS = 7, 2**22  # at most so many slabs, of at least so many voxels
+_SLABS, _SLAB_VOXELS = 12, 2**21  # at most so many slabs, of at least so many voxels
 
 
 class _Unit(nn.Sequential):
