@@ -57,6 +57,7 @@ class Preprocessing(Record):
     normalization: list[
         Annotated[Levels | PerScan | Window, Field(discriminator="method")]
     ]  # one per channel
+    half_filled_slices: bool = False  # whether a slice thicker than the plan's counts if half of it is vessel
 
 
 class Level(Record):

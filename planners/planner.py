@@ -51,6 +51,7 @@ class VesselPlanner:
                 "spacing_mm": spacing,
                 "tolerance": self.tolerance(),
                 "normalization": self.normalization(),
+                "half_filled_slices": True,
             },
             "patch_size": patch,
             "batch_size": self.batch_size(patch),

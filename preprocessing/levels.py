@@ -10,8 +10,8 @@ from itertools import product
 
 import numpy as np
 
-from vesselseg.geometry.grid import Shape
 from vesselseg.geometry.resampling import filter_axis, linear_weights, slabs_of
+from vesselseg.preprocessing.shading import find_shading
 
 BLOOD, DARKEST, BRIGHTEST = 4.0, -12.0, 16.0  # on the scale that networks see, where tissue is 0
 
@@ -19,8 +19,6 @@ BLOOD, DARKEST, BRIGHTEST = 4.0, -12.0, 16.0  # on the scale that networks see, 
 _SAMPLES, _CANDIDATES = 500_000, 8000
 _DISTANCES = (4, 10)  # from a voxel to its surroundings, in finest voxel sides
 _STRONG = 0.4  # of the contrast of the strongest vessels
-_SHADING_WIDTH, _SHADING_CELL = 32, 12  # in finest voxel sides
-_MOST_SHADING = 1.6
 _DIRECTIONS = np.array([step for step in product((-1, 0, 1), repeat=3) if any(step)])
 _FACES = _DIRECTIONS[np.abs(_DIRECTIONS).sum(axis=1) == 1]
 
@@ -114,44 +112,13 @@ def find_levels(volume: np.ndarray, spacing: Sequence[float], *, dark_vessels: b
 
     shading = even
     if not dark_vessels and np.median(peaks) > dark:
-        shading = _shading(
+        shading = find_shading(
             points, np.maximum(peaks - dark, 1e-3 * (np.median(peaks) - dark)), volume.shape, voxel
         )
         gains = shading[tuple((points * shading.shape // volume.shape).T)]
         peaks, around = dark + (peaks - dark) / gains, dark + (around - dark) / gains
-    blood = float(np.quantile(peaks, 0.75))
+    blood = float(np.quantile(peaks, 0.9))
     tissue = float(np.median(around[peaks >= np.median(peaks)]))
     if blood <= tissue:
         blood = tissue + (float(lattice.max()) - tissue or 1)
     return ScanLevels(sign * tissue, sign * blood, sign * dark, shading)
-
-
-def _shading(points: np.ndarray, heights: np.ndarray, shape: Shape, voxel: np.ndarray) -> np.ndarray:
-    """A smooth upper envelope of the vessels' heights. Thin vessels lie below it, being only partly blood."""
-    extent = np.multiply(shape, voxel)
-    cells = np.ceil(extent / _SHADING_CELL).astype(int)
-    cell_of = np.ravel_multi_index(tuple((points * cells // shape).T), cells)
-    centres = [(np.arange(count) + 0.5) * length / count for count, length in zip(cells, extent, strict=True)]
-    kernels = [np.exp(-0.5 * ((at[:, None] - at) / _SHADING_WIDTH) ** 2).astype(np.float32) for at in centres]
-
-    def spread(values: np.ndarray) -> np.ndarray:
-        sums = np.bincount(cell_of, values, cells.prod()).reshape(cells)
-        for axis, kernel in enumerate(kernels):
-            sums = filter_axis(sums, kernel, axis)
-        return sums.ravel()
-
-    logs = np.log(heights / np.quantile(heights, 0.75))
-    places = np.stack(np.meshgrid(*centres, indexing="ij"), -1).reshape(-1, 3)
-    terms = np.column_stack([np.ones(len(places)), (places - places[cell_of].mean(axis=0)) / _SHADING_WIDTH])
-    field = np.zeros(len(places))
-    for _ in range(10):  # reweighted least squares towards the 80th percentile
-        residuals = logs - field[cell_of]
-        weights = np.where(residuals > 0, 0.8, 0.2) / np.maximum(np.abs(residuals), 0.03)
-        weights /= weights.mean()
-        weighted = terms[cell_of].T * weights
-        ridge = np.diag([0, 1, 1, 1]) * 0.03 * len(logs)
-        field = terms @ np.linalg.solve(weighted @ terms[cell_of] + ridge, weighted @ logs)
-        support = spread(weights)
-        field += spread(weights * (logs - field[cell_of])) / (support + 0.05 * support.max())
-    field -= np.median(field[cell_of])
-    return np.exp(field).clip(1 / _MOST_SHADING, _MOST_SHADING).reshape(cells).astype(np.float32)

@@ -9,7 +9,14 @@ import numpy as np
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Box, Grid, Shape, Spacing
 from vesselseg.geometry.orientation import Layout, nearest_layout
-from vesselseg.geometry.resampling import fill_from_slabs, linear_weights, resample_slabs, slabs_of
+from vesselseg.geometry.resampling import (
+    fill_from_slabs,
+    interpolation_weights,
+    linear_weights,
+    resample_slabs,
+    slabs_of,
+    source_positions,
+)
 from vesselseg.io.scans import Scan
 from vesselseg.planners.plan import Levels, PerScan, Preprocessing, Window
 from vesselseg.preprocessing.levels import find_levels
@@ -20,6 +27,7 @@ _MOST_VOXELS = 2**32
 _FARTHEST_STDS = 50
 _RANGE_PERCENTILES, _RANGE = (1, 99.9), (-0.8, 4.2)  # where a standardised angiogram has them
 _LEAST_CT_RANGE = 50
+_THICK = 1.75
 
 
 @dataclass(frozen=True)
@@ -35,10 +43,33 @@ class Prepared:
     back: Sequence[np.ndarray]  # per axis, the weights from `volume` to `box`
     box: Box = (slice(None),) * 3  # the part of the scan that `volume` covers
     doubts: Sequence[str] = ()  # reasons why the scan may not suit the model
+    thick_axis: int | None = None  # along which the better half of a scan's voxel decides
 
     def restore(self, slabs: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """From slabs on the grid of `volume`, slabs on the scan's own voxels within `box`."""
-        return resample_slabs(slabs, self.back)
+        if self.thick_axis is None:
+            return resample_slabs(slabs, self.back)
+        # Each maximum of two planes lies between them, so a slice reads the one nearest to its centre.
+        back, along = list(self.back), self.back[self.thick_axis]
+        places = source_positions(*along.T.shape) + 0.5
+        back[self.thick_axis] = interpolation_weights(places, along.shape[1])
+        return resample_slabs(_paired_maxima(slabs, self.thick_axis - 3), back)
+
+
+def _paired_maxima(slabs: Iterable[np.ndarray], axis: int) -> Iterator[np.ndarray]:
+    """The maximum of each plane and the one before it."""
+    last = None
+    for slab in slabs:
+        planes = np.moveaxis(slab, axis, 0)
+        before = np.concatenate([planes[:1] if last is None else last, planes[:-1]])
+        last = planes[-1:] if axis == -3 else None
+        yield np.moveaxis(np.maximum(planes, before), 0, axis)
+
+
+def _thick_axis(shape: Shape, new_shape: Shape) -> int | None:
+    """The axis along which the scan's voxels are about twice as coarse, for the plan, as along the others."""
+    factors = np.divide(new_shape, shape)
+    return int(factors.argmax()) if factors.max() >= _THICK * max(np.median(factors), 1) else None
 
 
 def check_scale(shape: Sequence[int], spacing: Sequence[float], target: Sequence[float], whose: str) -> None:
@@ -124,4 +155,5 @@ def prepare(channels: Sequence[Scan], name: str, settings: Preprocessing) -> Pre
             slabs = resample_slabs((_normalized(slab, window) for slab in slabs_of(source)), forth)
         fill_from_slabs(target, slabs)
     back = [linear_weights(new, old) for old, new in sizes]
-    return Prepared(name, grid, volume, layout, shape, spacing, back, doubts=doubts)
+    thick_axis = _thick_axis(shape, new_shape) if settings.half_filled_slices else None
+    return Prepared(name, grid, volume, layout, shape, spacing, back, doubts=doubts, thick_axis=thick_axis)

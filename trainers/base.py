@@ -61,17 +61,12 @@ class Trainer(nn.Module):
 
     def transforms(self) -> list[AbstractTransform]:
         """Applied to each batch after cropping and warping. batchgenerators' own transforms work too."""
-        settings, spacing = self.settings, self.plan.preprocessing.spacing_mm
-        # Labels on thick slices hold the partly filled voxels already.
-        has_thin_slices = max(spacing) < 2 * min(spacing)
+        settings = self.settings
         return [
             *self.mirroring(),
             Saturation(0.28 * settings.intensity_augmentation, settings.saturated_patches),
             *intensity_transforms(
-                settings.intensity_augmentation,
-                settings.contrast_range,
-                settings.noise_range,
-                widen=has_thin_slices,
+                settings.intensity_augmentation, settings.contrast_range, settings.noise_range
             ),
         ]
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
+from vesselseg.geometry.grid import round_up
 from vesselseg.inference.model_file import NetworkSpec
-from vesselseg.inference.tiling import round_up
 from vesselseg.networks.base import class_probabilities
 from vesselseg.networks.discriminator import Discriminator
 from vesselseg.networks.layers import total_stride

@@ -163,10 +163,10 @@ def test_parts_cover_each_case_once(model, scans, tmp_path):
 def test_prediction_goes_on_with_smaller_tiles_when_memory_runs_out(model, scan, monkeypatch):
     expected, average = model.predict(scan).mask, Predictor._average
 
-    def scarce(self, tiles):
+    def scarce(self, *arguments):
         if self.memory_share > 0.1:
             raise torch.OutOfMemoryError
-        return average(self, tiles)
+        return average(self, *arguments)
 
     monkeypatch.setattr(Predictor, "_average", scarce)
     assert np.array_equal(model.predict(scan).mask, expected)

@@ -6,8 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vesselseg.geometry.grid import round_up
 from vesselseg.inference.loading import ready_predictor
-from vesselseg.inference.tiling import gaussian_windows, halo_windows, round_up
+from vesselseg.inference.tiling import gaussian_windows, halo_windows
 from vesselseg.networks.base import Network
 from vesselseg.networks.hessnet import HessNet
 from vesselseg.networks.vnet import VNet

@@ -82,3 +82,17 @@ def test_small_integers_are_normalised_as_floats_are(dtype):
     voxels.flat[:2] = limits.min, limits.max
     integers, floats = (prepared(voxels.astype(kind), np.eye(4), PerScan()).volume for kind in (dtype, "f4"))
     np.testing.assert_allclose(integers, floats, atol=0.002)
+
+
+@given(st.integers(0, 2), st.integers(1, 5))
+def test_a_slice_twice_as_thick_counts_if_either_half_is_vessel(axis, planes_per_slab):
+    spacing = np.where(np.arange(3) == axis, 2, 1)
+    settings = Preprocessing(
+        spacing_mm=(1, 1, 1), tolerance=(1.25,) * 3, normalization=[UNCHANGED], half_filled_slices=True
+    )
+    stored = prepare([as_scan(np.zeros((6, 6, 6)), np.diag([*spacing, 1]))], "case", settings)
+    logits = np.random.default_rng(0).normal(size=stored.volume.shape).astype(np.float32)
+    slabs = np.split(logits, range(planes_per_slab, logits.shape[1], planes_per_slab), 1)
+    halves = np.moveaxis(logits, 3 - axis, 0)
+    expected = np.moveaxis(np.maximum(halves[::2], halves[1::2]), 0, 3 - axis)
+    np.testing.assert_allclose(np.concatenate(list(stored.restore(slabs)), 1), expected, atol=1e-6)

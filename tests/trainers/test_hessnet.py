@@ -1,13 +1,9 @@
-import numpy as np
-import pytest
 import torch
 from small_runs import make_project
 
 from vesselseg.inference.model_file import read_card
 from vesselseg.planners.plan import Augmentation
-from vesselseg.preprocessing.targets import IGNORED
 from vesselseg.pretrained.recipe import PLAN
-from vesselseg.trainers.data.transforms import LowResolution
 from vesselseg.trainers.engine.training import resolve_settings
 from vesselseg.trainers.hessnet import HessNetTrainer
 
@@ -43,18 +39,3 @@ def test_by_default_it_takes_the_plans_augmentation():
     plan = PLAN.model_copy(update={"augmentation": strong})
     settings = resolve_settings(HessNetTrainer, plan, torch.device("cpu"), {})
     assert dict(strong).items() <= dict(settings).items()
-
-
-@pytest.mark.parametrize(("code", "fringe"), [(1, 1), (2, IGNORED)])
-def test_a_blurred_patchs_label_takes_in_partly_filled_voxels(code, fringe):
-    widened = 0
-    for seed in range(10):
-        codes = torch.zeros(1, 16, 16, 16, dtype=torch.uint8)
-        codes[:, 7:10, 7:10, 7:10], codes[:, 10:] = code, IGNORED
-        image, before = (codes == code).float(), codes.clone()
-        LowResolution(2.5, 1, widen=True).change(np.random.default_rng(seed), image, codes)
-        changed = codes != before
-        assert (before[changed] == 0).all() and (codes[changed] == fringe).all()
-        assert (image[changed] > 0.2).all() and (image[codes == 0] <= 0.42).all()
-        widened += changed.sum()
-    assert widened > 20

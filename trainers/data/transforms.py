@@ -12,9 +12,6 @@ from vesselseg.geometry.resampling import area_weights, linear_weights
 from vesselseg.preprocessing.levels import BLOOD
 from vesselseg.preprocessing.targets import CLASS_BITS, CORE_BIT, IGNORED
 
-# The share of a coarse voxel that a vessel must fill to count. Chosen on benchmarks/robustness.py.
-_FILLED_SLICE, _FILLED_VOXEL = 0.2, 0.42
-
 
 class DeviceTransform(AbstractTransform):
     """Takes and gives `data` and `seg` as tensors. Draws from `random`, which comes with the batch."""
@@ -131,35 +128,23 @@ class Saturation(DeviceTransform):
 
 
 class LowResolution(DeviceTransform):
-    """As if resampled from voxels up to `largest_factor` times as long, along one axis or all.
+    """As if resampled from voxels up to `largest_factor` times as long, along one axis or all."""
 
-    With `widen`, the label also takes in the voxels that a vessel then partly fills, as on thick slices.
-    """
-
-    def __init__(self, largest_factor: float, probability: float, *, widen: bool = False) -> None:
-        self.largest_factor, self.probability, self.widen = largest_factor, probability, widen
+    def __init__(self, largest_factor: float, probability: float) -> None:
+        self.largest_factor, self.probability = largest_factor, probability
 
     def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
         if random.random() < self.probability:
             axes = [1, 2, 3] if random.random() < 0.35 else [int(random.choice([1, 1, 1, 2, 3]))]
             factor = 1 + (self.largest_factor - 1) * random.uniform(0.2, 1) / len(axes) ** 0.8
-            vessels = ((codes > 0) & (codes != IGNORED)).float() if self.widen and codes is not None else None
             for axis in axes:
-                size = image.shape[axis]
+                lines, size = image.movedim(axis, -1), image.shape[axis]
                 fewer = max(round(size / factor), 1)
                 weights = linear_weights(fewer, size) @ area_weights(size, fewer)
-                for volume in [image] if vessels is None else [image, vessels]:
-                    lines = volume.movedim(axis, -1)
-                    lines.copy_(lines @ torch.from_numpy(weights.T).to(image.device))
-            if vessels is not None and codes is not None:
-                fringe = (vessels > (_FILLED_SLICE if len(axes) == 1 else _FILLED_VOXEL)) & (codes == 0)
-                several_classes = ((codes & CLASS_BITS > 1) & (codes != IGNORED)).any()
-                codes += fringe * torch.where(several_classes, IGNORED, 1).to(codes.dtype)
+                lines.copy_(lines @ torch.from_numpy(weights.T).to(image.device))
 
 
-def intensity_transforms(
-    strength: float, contrast_range: float, noise_range: float, *, widen: bool = False
-) -> list[DeviceTransform]:
+def intensity_transforms(strength: float, contrast_range: float, noise_range: float) -> list[DeviceTransform]:
     """Each grows more likely and larger with `strength`. 0 changes nothing.
 
     The sizes were chosen on the shifted heads of benchmarks/robustness.py, where blood is 4 above tissue.
@@ -174,7 +159,7 @@ def intensity_transforms(
         ),
         Shading(0.12 * strength, 6 * noise_range, 0.2 * strength),
         Blur(0.5 * strength, 0.15 * strength),
-        LowResolution(1 + 1.5 * strength, 0.3 * strength, widen=widen),
+        LowResolution(1 + 1.5 * strength, 0.3 * strength),
         Noise(noise_range * strength, 0.3 * strength),
     ]
 

@@ -24,6 +24,10 @@ class Warps:
     matrices: np.ndarray  # (N, 3, 3)
     bends: np.ndarray | None  # (N, 3, 3, 3, 3): shifts at the control points
 
+    def keeps_planes(self) -> bool:
+        along_z = np.concatenate([self.matrices[:, 0], self.matrices[:, :, 0]])
+        return self.bends is None and np.allclose(along_z, [1, 0, 0])
+
     def source_size(self, patch: Sequence[int]) -> np.ndarray:
         """The smallest crop, from the patch's size up, that holds all that any of the patches needs."""
         half = (np.abs(self.matrices) @ ((np.array(patch) - 1) / 2)).max(axis=0)
@@ -70,7 +74,7 @@ def _elastic_shifts(
 
 
 def sampling_grid(warps: Warps, patch: Sequence[int], source: Sequence[int], device: torch.device) -> Tensor:
-    """The grid (N, Z, Y, X, 3) that `grid_sample` takes."""
+    """The grid (N, Z, Y, X, 3) that `grid_sample` takes, or (N, Y, X, 2) if all planes move alike."""
 
     def in_grid_units(offsets: np.ndarray) -> Tensor:
         scaled = np.moveaxis(offsets, 1, -1) * 2 / np.array(source)
@@ -78,6 +82,8 @@ def sampling_grid(warps: Warps, patch: Sequence[int], source: Sequence[int], dev
 
     columns = in_grid_units(warps.matrices)[:, :, None, None, None]
     z, y, x = (torch.arange(size, device=device) - (size - 1) / 2 for size in patch)
+    if warps.keeps_planes():  # which is several times faster
+        return (columns[:, 1] * y.view(-1, 1, 1) + columns[:, 2] * x.view(-1, 1))[:, 0, ..., :2]
     grid = (
         columns[:, 0] * z.view(-1, 1, 1, 1) + columns[:, 1] * y.view(-1, 1, 1) + columns[:, 2] * x.view(-1, 1)
     )
@@ -87,15 +93,18 @@ def sampling_grid(warps: Warps, patch: Sequence[int], source: Sequence[int], dev
     return grid
 
 
-def warp_images(images: Tensor, grid: Tensor) -> Tensor:
-    return F.grid_sample(images, grid, align_corners=False)
+def warp_images(images: Tensor, grid: Tensor, mode: str = "bilinear", outside: str = "zeros") -> Tensor:
+    if grid.ndim == 5:
+        return F.grid_sample(images, grid, mode, outside, align_corners=False)
+    planes = F.grid_sample(images.flatten(1, 2), grid, mode, outside, align_corners=False)
+    return planes.unflatten(1, images.shape[1:3])
 
 
 def warp_labelled(images: Tensor, codes: Tensor, grid: Tensor, classes: int) -> tuple[Tensor, Tensor]:
     """A vessel's outline is interpolated like the image: nearest neighbours would fray thin vessels."""
     indices = codes & CLASS_BITS
     warped = warp_images(torch.cat([images, (indices > 0) & (indices != IGNORED)], dim=1), grid)
-    nearest = F.grid_sample(codes.float(), grid, "nearest", "border", align_corners=False).to(torch.uint8)
+    nearest = warp_images(codes.float(), grid, "nearest", "border").to(torch.uint8)
     fringe = 1 if classes == 1 else IGNORED  # inside the outline, but nearest to a background voxel
     inside = nearest.masked_fill(nearest == 0, fringe)
     return warped[:, :-1], inside * ((warped[:, -1:] >= 0.5) | (nearest == IGNORED))

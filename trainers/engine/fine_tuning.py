@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 
 from vesselseg.errors import InputError
+from vesselseg.geometry.grid import round_up
 from vesselseg.inference.model_file import read_card, read_network
-from vesselseg.inference.tiling import round_up
 from vesselseg.io.files import PathLike
 from vesselseg.io.model_paths import find_model_files
 from vesselseg.networks.layers import total_stride

@@ -18,6 +18,7 @@ from vesselseg.inference.loading import load_model, predictor_of
 from vesselseg.inference.model_file import CoarseStage, ModelCard, read_card, save_model
 from vesselseg.io.model_paths import MODEL_FILE
 from vesselseg.io.stamps import content_digest, digest
+from vesselseg.networks.screen import Screen
 from vesselseg.planners.plan import Context, Plan, Task
 from vesselseg.trainers.base import Trainer
 from vesselseg.trainers.coarse import COARSE_SHARE, coarse_trainer
@@ -31,6 +32,7 @@ from vesselseg.trainers.engine.checkpoint import read_checkpoint, refuse_other_r
 from vesselseg.trainers.engine.fine_tuning import fitting_weights
 from vesselseg.trainers.engine.loop import Loop
 from vesselseg.trainers.engine.retraining import COARSE_FOLDER, SUCCESSOR_FILE, install_model, training_place
+from vesselseg.trainers.engine.screening import fit_screen
 from vesselseg.trainers.engine.training_range import training_range
 from vesselseg.trainers.engine.validation import validate_cases
 from vesselseg.trainers.settings import Settings
@@ -128,8 +130,11 @@ class FoldJob:
             )
         coarse = self._fit_coarse(context, place / COARSE_FOLDER) if context else None
         if cluster.rank() == 0:
-            card = self._calibrated_card(loop, coarse)
-            save_model(place / SUCCESSOR_FILE, card, trainer.network, coarse.network if coarse else None)
+            screen = self._fit_screen(loop)
+            card = self._calibrated_card(loop, coarse, screen)
+            save_model(
+                place / SUCCESSOR_FILE, card, trainer.network, coarse.network if coarse else None, screen
+            )
             install_model(place, self.folder)
 
     def _fit(self, trainer: Trainer, place: Path, store: CaseStore, roles: Roles) -> Loop:
@@ -151,7 +156,16 @@ class FoldJob:
         self._fit(trainer, place, store, Roles(self.roles.fitted, [], []))
         return trainer
 
-    def _calibrated_card(self, loop: Loop, coarse: Trainer | None) -> ModelCard:
+    def _fit_screen(self, loop: Loop) -> Screen | None:
+        trainer = loop.trainer
+        if trainer.network.reach is None:  # its output depends on all that it is shown
+            return None
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.settings.seed)
+            stream = batches(trainer, self.data.store, self.roles, self.device, loop.step)
+            return fit_screen(trainer.network.eval(), stream, loop.dtype)
+
+    def _calibrated_card(self, loop: Loop, coarse: Trainer | None, screen: Screen | None) -> ModelCard:
         plan, trainer, store = self.plan, loop.trainer, self.data.store
         networks = [trainer.network, *([coarse.network] if coarse else [])]
         stage = None
@@ -170,7 +184,7 @@ class FoldJob:
             training=loop.identity,
         )
         fine, *rest = deepcopy(networks)
-        predictor = predictor_of(card, [fine], rest, self.device, loop.dtype)
+        predictor = predictor_of(card, [fine], rest, [screen], self.device, loop.dtype)
         logger.info("Calibrating on %d of the training cases.", len(self.roles.set_aside))
         references = [
             Reference.predicted(predictor, store.get(name), box, self.roles.validation_slabs.get(name, []))

@@ -39,6 +39,10 @@ class Grid:
         return indices @ self.affine[:3, :3].T + self.affine[:3, 3]
 
 
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
 def box_around(mask: np.ndarray, margin: int = 0) -> Box:
     """The smallest box that holds the mask, widened by `margin` voxels. The whole volume if it is empty."""
     used = [np.flatnonzero(mask.any(others)) for others in ((1, 2), (0, 2), (0, 1))]

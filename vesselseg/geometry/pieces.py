@@ -3,6 +3,8 @@
 import cc3d
 import numpy as np
 
+from vesselseg.geometry.grid import box_around
+
 
 class Pieces:
     """The 26-connected pieces of a mask. Measures are arrays with an entry for each piece."""
@@ -10,7 +12,8 @@ class Pieces:
     def __init__(self, mask: np.ndarray) -> None:
         self._shape = mask.shape
         self._voxels = np.flatnonzero(mask)
-        self._piece = np.subtract(cc3d.connected_components(mask).take(self._voxels), 1, dtype=np.intp)
+        inside = mask[box_around(mask)]
+        self._piece = np.subtract(cc3d.connected_components(inside)[inside], 1, dtype=np.intp)
         self.sizes = np.bincount(self._piece)
 
     def total(self, volume: np.ndarray) -> np.ndarray:

@@ -17,7 +17,12 @@ def source_positions(old_size: int, new_size: int) -> np.ndarray:
 def linear_weights(old_size: int, new_size: int, *, antialias: bool = False) -> np.ndarray:
     """The (new, old) matrix of linear interpolation. `antialias` averages over a coarser voxel."""
     width = max(old_size / new_size, 1) if antialias else 1
-    distances = np.abs(source_positions(old_size, new_size)[:, None] - np.arange(old_size))
+    return interpolation_weights(source_positions(old_size, new_size), old_size, width)
+
+
+def interpolation_weights(positions: np.ndarray, old_size: int, width: float = 1) -> np.ndarray:
+    """The (positions, old) matrix that reads an axis at fractional indices, under a triangle of `width`."""
+    distances = np.abs(positions[:, None] - np.arange(old_size))
     weights = np.maximum(1 - distances / width, 0)
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 

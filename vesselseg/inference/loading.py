@@ -10,13 +10,14 @@ import torch
 from vesselseg.errors import InputError
 from vesselseg.inference.device import choose_device, choose_dtype, move_to
 from vesselseg.inference.model import Model
-from vesselseg.inference.model_file import ModelCard, read_card, read_network
+from vesselseg.inference.model_file import ModelCard, read_card, read_network, read_screen
 from vesselseg.inference.plausibility import TrainingRange
 from vesselseg.inference.predictor import Predictor
 from vesselseg.inference.suitability import prepare_and_check, training_scans_beside
 from vesselseg.io.files import PathLike
 from vesselseg.io.model_paths import find_model_files
 from vesselseg.networks.base import Network
+from vesselseg.networks.screen import Screen
 from vesselseg.postprocessing.pipeline import Postprocessing, for_ensemble
 
 
@@ -38,11 +39,15 @@ def predictor_of(
     card: ModelCard,
     networks: Sequence[Network],
     coarse_networks: Sequence[Network],
+    screens: Sequence[Screen | None],
     device: torch.device,
     dtype: torch.dtype,
 ) -> Predictor:
     classes = len(card.labels.foreground)
     predictor = ready_predictor(networks, classes, card.patch_size, device, dtype)
+    if device.type == "cpu" and all(screens):  # a GPU is faster at whole volumes than at scattered points
+        ready = [move_to(screen.eval(), device) for screen in screens if screen]
+        predictor = replace(predictor, screens=ready)
     if card.context is None:
         return predictor
     coarse = ready_predictor(coarse_networks, classes, card.context.patch_size, device, dtype)
@@ -77,7 +82,8 @@ def load_model(
         return _load_nnunet(Path(model), folds, chosen, dtype, mirror=mirror is None or mirror)
     files = find_model_files(model, folds)
     card, networks, coarse_networks = read_ensemble(files)
-    predictor = predictor_of(card, networks, coarse_networks, chosen, dtype)
+    screens = [read_screen(path, card) for path in files]
+    predictor = predictor_of(card, networks, coarse_networks, screens, chosen, dtype)
     return Model(
         channels=card.channels,
         labels=card.labels,

@@ -8,17 +8,18 @@ from typing import Self
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from vesselseg.geometry.grid import Box
+from vesselseg.geometry.grid import Box, round_up
 from vesselseg.geometry.resampling import shrink, slabs_of
 from vesselseg.inference.context import open_box, with_veto
 from vesselseg.inference.device import autocast
-from vesselseg.inference.tiling import Window, gaussian_windows, halo_windows, round_up
+from vesselseg.inference.screening import NO_VESSEL, Seeds, screened
+from vesselseg.inference.tiling import Window, gaussian_windows, halo_windows
 from vesselseg.networks.base import Network
+from vesselseg.networks.screen import Screen
 
-_CPU_TILE_BYTES = 450 * 2**20
+_CPU_TILE_BYTES = 550 * 2**20
 _CPU_TILE_BYTES_PER_VOXEL = 5  # a large scan gets larger tiles, or halos would take a growing share
 _BOX_MARGIN = 16  # voxels
 _CPU_BATCH_VOXELS = 2**19
@@ -41,42 +42,52 @@ class Predictor:
     memory_share: float = 1.0
     coarse: "Predictor | None" = None  # the first stage of a cascade
     coarse_factor: Sequence[int] = (1, 1, 1)
+    screens: Sequence[Screen] = ()  # say where the networks need to look
 
     def with_smaller_tiles(self) -> Self:
         return replace(self, memory_share=self.memory_share / 4)
 
     def logits(self, volume: np.ndarray) -> Iterator[np.ndarray]:
         """From a normalised (channels, Z, Y, X), consecutive float32 slabs (classes, n, Y, X)."""
+        whole = tuple(slice(0, size) for size in volume.shape[1:])
         if self.coarse is None:
-            return self._tiled(volume)
+            return self._within(volume, whole)
         coarse = replace(self.coarse, memory_share=self.memory_share)
         overview = np.concatenate(list(coarse.logits(shrink(volume, self.coarse_factor))), axis=1)
         box = open_box(overview, self.coarse_factor)
         return with_veto(self._within(volume, box), overview, self.coarse_factor)
 
     def _within(self, volume: np.ndarray, box: Box) -> Iterator[np.ndarray]:
-        """Logits for the whole volume, computed only in and around `box`. Elsewhere they are 0."""
-        network, shape = self.networks[0], volume.shape[1:]
-        z, y, x = (
+        """Logits for the whole volume, computed only in and around `box`, and where the screens allow."""
+        shape, box = volume.shape[1:], self._widened(box, volume.shape[1:])
+        seeds = None
+        if self.screens and not self.mirror_axes:
+            seeds = Seeds.found(self.screens, volume, box)
+            box = box if seeds is None else self._widened(seeds.box(), shape)
+        z, y, x = box
+        empty = np.broadcast_to(np.float32(NO_VESSEL), (self.classes, *shape))
+        margins = [(0, 0), (0, 0), (y.start, shape[1] - y.stop), (x.start, shape[2] - x.stop)]
+        yield from slabs_of(empty[:, : z.start])
+        for slab in self._tiled(volume[:, z, y, x], seeds and seeds.seen_from(box)):
+            yield np.pad(slab, margins, constant_values=NO_VESSEL) if np.any(margins) else slab
+        yield from slabs_of(empty[:, z.stop :])
+
+    def _widened(self, box: Box, shape: Sequence[int]) -> Box:
+        return tuple(
             slice(
                 max(along.start - _BOX_MARGIN, 0) // step * step,
                 min(round_up(along.stop + _BOX_MARGIN, step), size),
             )
-            for along, step, size in zip(box, network.multiple, shape, strict=True)
+            for along, step, size in zip(box, self.networks[0].multiple, shape, strict=True)
         )
-        empty = np.broadcast_to(np.float32(0), (self.classes, *shape))
-        yield from slabs_of(empty[:, : z.start])
-        for slab in self._tiled(volume[:, z, y, x]):
-            yield np.pad(slab, [(0, 0), (0, 0), (y.start, shape[1] - y.stop), (x.start, shape[2] - x.stop)])
-        yield from slabs_of(empty[:, z.stop :])
 
-    def _tiled(self, volume: np.ndarray) -> Iterator[np.ndarray]:
+    def _tiled(self, volume: np.ndarray, seeds: Seeds | None) -> Iterator[np.ndarray]:
         shape = volume.shape[1:]
         along_z, *in_plane = self._windows(shape)
         carried = None  # the planes that the last row of tiles shares with this one
         ends = [window.kept.start for window in along_z[1:]] + [shape[0]]
         for row, end in zip(along_z, ends, strict=True):
-            sums = self._row(volume, row, in_plane, carried)
+            sums = self._row(volume, seeds, row, in_plane, carried)
             finished = end - row.kept.start
             carried = sums[:, finished:].clone()
             for slab in slabs_of(sums[:, :finished]):  # type: ignore[arg-type]
@@ -106,10 +117,23 @@ class Predictor:
 
     @torch.inference_mode()
     def _row(
-        self, volume: np.ndarray, row: Window, in_plane: list[list[Window]], carried: Tensor | None
+        self,
+        volume: np.ndarray,
+        seeds: Seeds | None,
+        row: Window,
+        in_plane: list[list[Window]],
+        carried: Tensor | None,
     ) -> Tensor:
         """The weighted sum of all tiles that share one window along z."""
         blended = self.networks[0].reach is None
+        tiles = list(product([row], *in_plane))
+
+        def logits_of(batch: Sequence[Sequence[Window]]) -> Tensor:
+            reads = tuple(window.read for window in batch[0])
+            return self._average(self._read(volume, batch), seeds and seeds.seen_from(reads))
+
+        if len(tiles) == 1 and not blended:
+            return logits_of(tiles)[0, :, *(window.inner for window in tiles[0])]
         sums = torch.zeros(
             (self.classes, row.kept.stop - row.kept.start, *volume.shape[2:]),
             dtype=torch.float32 if blended else torch.float16,
@@ -117,12 +141,11 @@ class Predictor:
         )
         if carried is not None:
             sums[:, : carried.shape[1]] = carried
-        tiles = list(product([row], *in_plane))
         batch_voxels = _CPU_BATCH_VOXELS if self.device.type == "cpu" else self._tile_voxels(volume.shape[1:])
         batch_size = max(batch_voxels // prod(self.patch_size), 1) if blended else 1
         for start in range(0, len(tiles), batch_size):
             batch = tiles[start : start + batch_size]
-            outputs = self._average(torch.stack([self._read(volume, tile) for tile in batch]))
+            outputs = logits_of(batch)
             for tile, logits in zip(batch, outputs, strict=True):
                 kept = logits[(slice(None), *(window.inner for window in tile))]
                 for axis, window in enumerate(tile):
@@ -134,24 +157,30 @@ class Predictor:
             del outputs, logits, kept
         return sums
 
-    def _read(self, volume: np.ndarray, tile: Sequence[Window]) -> Tensor:
-        inside = volume[
-            (slice(None), *(slice(max(window.read.start, 0), window.read.stop) for window in tile))
-        ]
-        values = torch.from_numpy(inside).to(self.device)
-        values = values.to(torch.float32 if self.networks[0].precise_input else self.dtype)
-        margins: list[int] = []
-        for window, size in zip(tile, volume.shape[1:], strict=True):
-            margins[:0] = max(-window.read.start, 0), max(window.read.stop - size, 0)
-        return F.pad(values, margins, self.padding) if any(margins) else values
+    def _read(self, volume: np.ndarray, tiles: Sequence[Sequence[Window]]) -> Tensor:
+        """A batch of tiles, padded where they leave the volume. It is written once, with no temporary."""
+        shape = [window.read.stop - window.read.start for window in tiles[0]]
+        dtype = torch.float32 if self.networks[0].precise_input else self.dtype
+        batch = torch.empty((len(tiles), len(volume), *shape), dtype=dtype, device=self.device)
+        for values, tile in zip(batch, tiles, strict=True):
+            inside = volume[:, *(slice(max(window.read.start, 0), window.read.stop) for window in tile)]
+            starts = [max(-window.read.start, 0) for window in tile]
+            spans = [slice(start, start + size) for start, size in zip(starts, inside.shape[1:], strict=True)]
+            values[:, *spans] = torch.from_numpy(inside)
+            for axis, span in enumerate(spans, 1):
+                planes, repeats = values.movedim(axis, 0), self.padding == "replicate"
+                planes[: span.start] = planes[span.start] if repeats else 0
+                planes[span.stop :] = planes[span.stop - 1] if repeats else 0
+        return batch
 
-    def _average(self, tiles: Tensor) -> Tensor:
+    def _average(self, tiles: Tensor, seeds: Seeds | None) -> Tensor:
         axes = [axis + 2 for axis in self.mirror_axes]
         flips = [flip for count in range(len(axes) + 1) for flip in combinations(axes, count)]
         passes = list(product(self.networks, flips))
         with autocast(self.device, self.dtype):
             outputs = (
-                network(tiles.flip(flip)).flip(flip) if flip else network(tiles) for network, flip in passes
+                network(tiles.flip(flip)).flip(flip) if flip else screened(network, tiles, seeds)
+                for network, flip in passes
             )
             if len(passes) == 1:
                 return next(outputs)

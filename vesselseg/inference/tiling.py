@@ -10,6 +10,8 @@ from math import ceil, prod
 
 import numpy as np
 
+from vesselseg.geometry.grid import round_up
+
 
 @dataclass(frozen=True)
 class Window:
@@ -23,10 +25,6 @@ class Window:
     def inner(self) -> slice:
         """`kept`, counted from the start of `read`."""
         return slice(self.kept.start - self.read.start, self.kept.stop - self.read.start)
-
-
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
 
 
 def _halo_axis(size: int, count: int, reach: int, multiple: int) -> list[Window]:

@@ -2,6 +2,8 @@
 
 from torch import Tensor, nn
 
+from vesselseg.networks.on_demand import SparseLogits
+
 
 class Network(nn.Module):
     """Maps scans (N, channels, Z, Y, X) to logits (N, classes, Z, Y, X).
@@ -31,6 +33,10 @@ class Network(nn.Module):
 
     def fold(self) -> None:
         """Rewrite the layers to predict the same, faster. The network cannot be trained afterwards."""
+
+    def on_demand(self, scan: Tensor) -> SparseLogits | None:
+        """For a scan (1, channels, Z, Y, X), the same logits only where they are asked for, if it can."""
+        return None
 
 
 def against_background(logits: Tensor) -> Tensor:

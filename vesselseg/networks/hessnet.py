@@ -1,10 +1,25 @@
 """HessNet: learned filters, their Hessians, and a tiny per-voxel perceptron."""
 
+from functools import partial
+from typing import Any
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vesselseg.networks.base import Network
+from vesselseg.networks.layers import pack
+from vesselseg.networks.on_demand import (
+    Features,
+    Lattice,
+    SparseLogits,
+    as_rows,
+    convolved,
+    packed_kernel,
+    remembered,
+    taken,
+)
 
 BLOCKS, FILTERS, HIDDEN = 4, 8, 10
 _ENTRIES = [(0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2)]
@@ -55,6 +70,30 @@ class HessNet(Network):
             # Second differences are symmetric, so they may be applied to the filters instead of the scan.
             stencils = hessian(F.pad(self.filters.weight, [4] * 6).transpose(0, 1))
             return F.conv3d(stencils, self.hidden.weight, groups=BLOCKS).transpose(0, 1)
+
+    def on_demand(self, scan: Tensor) -> SparseLogits:
+        """On blocks of 2³ voxels, whose neighbourhoods are fewer and longer pieces of memory."""
+        block, shape = (2, 2, 2), scan.shape[2:]
+        margins = [margin for size in reversed(shape) for margin in (_REACH, _REACH + size % 2)]
+        voxels = as_rows(pack(F.pad(scan, margins, mode="replicate"), block))
+        lattice = Lattice(tuple((size + 1) // 2 for size in shape), _REACH // 2)
+
+        def convolution(source: Features, weight: Tensor, bias: Any) -> Features:
+            return convolved(lattice, source, packed_kernel(weight).to(scan.dtype), bias.repeat(8))
+
+        hidden = convolution(partial(taken, voxels), self.folded_kernel(), self.hidden.bias)
+        mixing = torch.block_diag(*self.maps.weight.flatten(1))
+
+        def features(points: np.ndarray) -> Tensor:
+            maps = F.linear(hidden(points).relu_().view(len(points), 8, -1), mixing, self.maps.bias).sigmoid()
+            return torch.cat([taken(voxels, points).view(len(points), 8, -1), maps], -1).flatten(1)
+
+        head = convolution(remembered(lattice, features, zero_margin=False), self.head.weight, self.head.bias)
+
+        def logits_at(points: np.ndarray) -> Tensor:
+            return head(points).view(len(points), *block, -1).movedim(-1, 1)
+
+        return SparseLogits(lattice, block, self.head.out_channels, logits_at)
 
     def folded(self, padded: Tensor) -> Tensor:
         """The same function as dense 2D convolutions, plane by plane, which CPUs run several times faster."""

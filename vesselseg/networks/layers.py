@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from math import prod
+from math import ceil, prod
 from operator import lt
 from typing import Any, TypedDict
 
@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 VESSEL_PRIOR_LOGIT = -3.0  # vessels are rare; starting there saves the first hundred steps
-_CACHED_VOXELS = 2**17
+_CACHED_VALUES = 2**20
 _ONE_DNN = torch.backends.mkldnn.is_available()
 
 
@@ -43,14 +43,21 @@ def unpack(packed: Tensor, block: Sequence[int]) -> Tensor:
     return blocks.permute(0, 7, 1, 4, 2, 5, 3, 6).reshape(batch, -1, depth * a, height * b, width * c)
 
 
+def pooled(volumes: Tensor, cell: Sequence[int], reduce: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """`reduce`, such as `torch.amax`, over each cell of (N, C, Z, Y, X). Far faster than torch's pooling."""
+    a, b, c = cell
+    rows = reduce(reduce(volumes.unflatten(3, (-1, b)).unflatten(2, (-1, a)), 3), 4)
+    return reduce(rows.unflatten(4, (-1, c)).movedim(-1, 0).contiguous(), 0)
+
+
 def is_predicting(module: nn.Module) -> bool:
     """Whether it runs just for its output, and is not being trained, compiled or exported."""
     return not (module.training or torch.is_grad_enabled() or torch.compiler.is_compiling())
 
 
-def by_planes(job: Callable[..., Tensor], *volumes: Tensor) -> Tensor:
+def by_planes(job: Callable[..., Tensor], *volumes: Tensor, multiple: int = 1) -> Tensor:
     """`job` on a few planes of (N, C, Z, Y, X) at a time, so that its temporaries stay in a CPU's cache."""
-    planes = max(_CACHED_VOXELS // volumes[0][:, 0, 0].numel(), 1)
+    planes = multiple * max(_CACHED_VALUES // (multiple * volumes[0][:, :, 0].numel()), 1)
     if not volumes[0].is_cpu or planes >= volumes[0].shape[2]:
         return job(*volumes)
     return joined(map(job, *(volume.split(planes, 2) for volume in volumes)), volumes[0].shape[2] / planes)
@@ -60,7 +67,7 @@ def joined(slabs: Iterator[Tensor], length: float) -> Tensor:
     """Slabs along z, which together are `length` times the first. Unlike `cat`, this holds one at a time."""
     first = next(slabs)
     batch, channels, planes, *plane = first.shape
-    whole = first.new_empty(batch, round(planes * length), *plane, channels).movedim(-1, 1)
+    whole = first.new_empty(batch, ceil(planes * length - 1e-6), *plane, channels).movedim(-1, 1)
     for part, slab in zip(whole.split(planes, 2), chain([first], slabs), strict=True):
         part.copy_(slab)
     return whole

@@ -1,14 +1,16 @@
 """A V-Net: strided convolutions down, transposed ones up, and skips that are added."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice, pairwise
-from math import ceil, prod
+from math import prod
+from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
+from vesselseg.geometry.grid import round_up
 from vesselseg.networks.base import Network
 from vesselseg.networks.layers import (
     Head,
@@ -23,7 +25,24 @@ from vesselseg.networks.layers import (
     total_stride,
     upward,
 )
-from vesselseg.networks.local_contrast import REACH_IN_CELLS, VIEWS, contrast_views, local_statistics
+from vesselseg.networks.local_contrast import (
+    REACH_IN_CELLS,
+    VIEWS,
+    contrast_views,
+    local_statistics,
+    means_and_peaks,
+)
+from vesselseg.networks.on_demand import (
+    Features,
+    Lattice,
+    SparseLogits,
+    added,
+    as_rows,
+    as_volume,
+    convolved,
+    remembered,
+    transposed,
+)
 
 _SLABS, _SLAB_VOXELS = 12, 2**21  # at most so many slabs, of at least so many voxels
 
@@ -37,6 +56,17 @@ class _Unit(nn.Sequential):
         if isinstance(layer, nn.Conv3d | nn.ConvTranspose3d) and isinstance(norm, nn.BatchNorm3d):
             self[0] = fuse_conv_bn_eval(layer, norm, transpose=layer.transposed)
             self[1] = nn.Identity()
+
+    def on_demand(self, lattice: Lattice, source: Features) -> Features:
+        layer, norm, activation = self
+        sums = (transposed if layer.transposed else convolved)(lattice, source, layer.weight, layer.bias)  # type: ignore[arg-type]
+        return lambda points: as_rows(activation(norm(as_volume(sums(points)))))
+
+
+def _on_demand(units: Any, lattice: Lattice, features: Features) -> Features:
+    for index, unit in enumerate(units):
+        features = unit.on_demand(lattice, remembered(lattice, features) if index else features)
+    return features
 
 
 class VNet(Network):
@@ -64,7 +94,7 @@ class VNet(Network):
             ]
 
         top, self.block = levels[0], levels[0]["stride"]
-        self.channels, views = channels, VIEWS if local_contrast else 1
+        self.classes, views = classes, VIEWS if local_contrast else 1
         self.cell = (levels[1]["stride"] if levels[1:] else (1, 1, 1)) if local_contrast else None
         first = _Unit(convolution(views * channels * prod(self.block), top["width"], top["kernel"]), norm)
         self.encoder = nn.ModuleList([nn.Sequential(first, *units(top, encoder[0] - 1))])
@@ -79,7 +109,7 @@ class VNet(Network):
         self.multiple = total_stride(levels)
         top_values = 3.5 * top["width"] / prod(self.block) + 3 * (views - 1) * channels
         self.values_per_voxel = top_values + 2 * classes
-        self._top_reach = None  # in planes of the second level, where the top level can run in slabs
+        self._top_reach = None  # along z, in its own planes, where the top level can run in slabs
         if norm == "batch":
             steps = np.cumprod([level["stride"] for level in levels], axis=0)
             radii = np.array([level["kernel"] for level in levels]) // 2
@@ -88,29 +118,98 @@ class VNet(Network):
             statistics_reach = REACH_IN_CELLS * steps[:2][-1] * local_contrast
             self.reach = tuple((reaches.sum(axis=0) + statistics_reach).tolist())
             if len(levels) > 1:
-                self._top_reach = ceil(reaches[0, 0] / steps[1, 0])
+                self._encoder_reach = encoder[0] * int(radii[0, 0])
+                self._top_reach = self._encoder_reach + decoder[0] * int(radii[0, 0])
                 self._second_stride = levels[1]["stride"][0]
                 lower_values = 3.5 * levels[1]["width"] / steps[1].prod()
-                self.values_per_voxel = max(top_values / _SLABS, lower_values) + 2 * (channels + classes)
+                self.values_per_voxel = max(top_values / _SLABS, lower_values) + 2 * channels + classes
 
     def forward(self, scans: Tensor) -> Tensor:
-        packed = pack(scans, self.block)
-        statistics = None if self.cell is None else local_statistics(packed, self.channels, self.cell)
+        packed, statistics = self._packed(scans)
+        if self._top_reach is None or not is_predicting(self):
+            return self._at_once(self._views(packed, statistics))
+        stride, count = self._second_stride, self._slab_planes(packed)
+        if count >= packed.shape[2]:  # one slab would save nothing
+            return self._at_once(self._views(packed, statistics))
+        # The top level's maps take most of the memory and have a short reach. So they are made a few planes
+        # at a time, and made twice. Tiles can then be large, with little halo.
+        below = self._through(1, self._second_level_input(packed, statistics))
+        halo = round_up(self._top_reach, stride)
 
-        def inputs(planes: slice) -> Tensor:
-            slab = packed[:, :, planes]
-            return (
-                slab
-                if statistics is None
-                else self._per_voxel(contrast_views, slab, statistics[:, :, planes])
+        def slab_from(start: int) -> Tensor:
+            read = slice(max(start - halo, 0), start + count + halo)
+            views = self._views(packed, statistics, read)
+            features = self._merged(
+                0, self.encoder[0](views), below[:, :, read.start // stride : read.stop // stride]
             )
+            kept = slice(start - read.start, start - read.start + count)
+            return by_planes(self.head, features[:, :, kept], views[:, :, kept])
 
-        if self._top_reach is not None and is_predicting(self):
-            return self._in_slabs(inputs, packed.shape, self._top_reach)
-        return self._at_once(inputs(slice(None)))
+        return joined(map(slab_from, range(0, packed.shape[2], count)), packed.shape[2] / count)
 
-    def _per_voxel(self, job: Callable[..., Tensor], *volumes: Tensor) -> Tensor:
-        return by_planes(job, *volumes) if is_predicting(self) else job(*volumes)
+    def on_demand(self, scan: Tensor) -> SparseLogits | None:
+        """The encoder sees so far that it runs everywhere. The decoder, half of the work, need not."""
+        if self._top_reach is None:
+            return None
+        packed, statistics = self._packed(scan)
+        lattice = Lattice(packed.shape[2:])
+
+        def views_at(points: np.ndarray) -> Tensor:
+            rows = [
+                one if one is None else as_volume(lattice.picked(one, points)) for one in (packed, statistics)
+            ]
+            return as_rows(self._views(*rows))  # type: ignore[arg-type]
+
+        skips = [self._encoded(1, self._second_level_input(packed, statistics))]
+        for level in range(2, len(self.encoder)):
+            skips.append(self._encoded(level, self._entering(level, skips[-1])))
+        views = remembered(lattice, views_at)
+        lattices = [lattice, *(Lattice(skip.shape[2:]) for skip in skips)]
+        encoded = [_on_demand(self.encoder[0], lattice, views)]
+        encoded += [partial(one.picked, skip) for one, skip in zip(lattices[1:], skips, strict=True)]
+        features = encoded[-1]
+        for level in reversed(range(len(self.decoder))):
+            here, below = lattices[level : level + 2]
+            up = _on_demand([self.ups[level]], here, remembered(below, features))
+            features = _on_demand(self.decoder[level], here, remembered(here, added(up, encoded[level])))
+
+        def logits_at(points: np.ndarray) -> Tensor:
+            logits = self.head(as_volume(features(points)), as_volume(views(points)))
+            return logits[0].unflatten(1, (len(points), -1)).transpose(0, 1)
+
+        return SparseLogits(lattice, self.block, self.classes, logits_at)
+
+    def _packed(self, scans: Tensor) -> tuple[Tensor, Tensor | None]:
+        packed = self._per_voxel(partial(pack, block=self.block), scans, multiple=self.block[0])
+        if self.cell is None:
+            return packed, None
+        cell = [blocks * voxels for blocks, voxels in zip(self.cell, self.block, strict=True)]
+        cells = self._per_voxel(partial(means_and_peaks, cell=cell), scans, multiple=cell[0])
+        return packed, local_statistics(cells, self.cell)
+
+    def _views(self, packed: Tensor, statistics: Tensor | None, planes: slice = slice(None)) -> Tensor:
+        if statistics is None:
+            return packed[:, :, planes]
+        return self._per_voxel(contrast_views, packed[:, :, planes], statistics[:, :, planes])
+
+    def _slab_planes(self, packed: Tensor) -> int:
+        planes = packed.shape[2]
+        count = max(planes // _SLABS, _SLAB_VOXELS * planes // packed.numel(), 4 * (self._top_reach or 1))
+        return round_up(count, self._second_stride)
+
+    def _second_level_input(self, packed: Tensor, statistics: Tensor | None) -> Tensor:
+        count, halo = self._slab_planes(packed), self._encoder_reach
+
+        def slab_from(start: int) -> Tensor:
+            read = slice(max(start - halo, 0), start + count + halo)
+            features = self.encoder[0](self._views(packed, statistics, read))
+            return self._entering(1, features[:, :, start - read.start :][:, :, :count])
+
+        starts = range(0, packed.shape[2], count)
+        return joined(map(slab_from, starts), max(packed.shape[2] / count, 1))
+
+    def _per_voxel(self, job: Callable[..., Tensor], *volumes: Tensor, multiple: int = 1) -> Tensor:
+        return by_planes(job, *volumes, multiple=multiple) if is_predicting(self) else job(*volumes)
 
     def _at_once(self, packed: Tensor) -> Tensor:
         return self._per_voxel(self.head, self._through(0, self._entering(0, packed)), packed)
@@ -119,10 +218,15 @@ class VNet(Network):
         """Through a level's first layer, which comes down from the level above."""
         return next(self.encoder[level].children())(features)
 
-    def _through(self, level: int, features: Tensor) -> Tensor:
-        """Through the rest of a level, and so through all levels below it."""
+    def _encoded(self, level: int, features: Tensor) -> Tensor:
+        """Through the rest of a level's encoder."""
         for unit in islice(self.encoder[level].children(), 1, None):
             features = unit(features)
+        return features
+
+    def _through(self, level: int, features: Tensor) -> Tensor:
+        """Through the rest of a level, and so through all levels below it."""
+        features = self._encoded(level, features)
         if level == len(self.decoder):
             return features
         return self._merged(level, features, self._through(level + 1, self._entering(level + 1, features)))
@@ -130,31 +234,6 @@ class VNet(Network):
     def _merged(self, level: int, skip: Tensor, below: Tensor) -> Tensor:
         features = self.ups[level](below)
         return self.decoder[level](features + skip if features.requires_grad else features.add_(skip))
-
-    def _in_slabs(self, inputs: Callable[[slice], Tensor], shape: torch.Size, reach: int) -> Tensor:
-        """The same function, with the top level's maps made a few planes at a time, and made twice.
-
-        They take most of the memory and have a short reach. So tiles can be large, with little halo.
-        """
-        stride = self._second_stride
-        planes = shape[2] // stride  # of the second level, as all planes here
-        count = max(ceil(planes / _SLABS), _SLAB_VOXELS * planes // shape.numel(), 4 * reach)
-        if count >= planes:  # one slab would save nothing
-            return self._at_once(inputs(slice(None)))
-
-        def by_slab(job: Callable[[Tensor, slice], Tensor], scale: int) -> Tensor:
-            def slab_from(start: int) -> Tensor:
-                read = slice(max(start - reach, 0), start + count + reach)
-                made = job(inputs(slice(read.start * stride, read.stop * stride)), read)
-                return made[:, :, (start - read.start) * scale :][:, :, : count * scale]
-
-            return joined(map(slab_from, range(0, planes, count)), planes / count)
-
-        def up(slab: Tensor, read: slice) -> Tensor:
-            return by_planes(self.head, self._merged(0, self.encoder[0](slab), below[:, :, read]), slab)
-
-        below = self._through(1, by_slab(lambda slab, _: self._entering(1, self.encoder[0](slab)), 1))
-        return by_slab(up, stride * self.block[0])
 
     def fold(self) -> None:
         for unit in [module for module in self.modules() if isinstance(module, _Unit)]:
