@@ -95,9 +95,9 @@ def find_levels(volume: np.ndarray, spacing: Sequence[float], *, dark_vessels: b
     if not len(points):
         return ScanLevels(sign * dark, sign * (dark + (float(lattice.max()) - dark or 1)), 0, even)
 
-    # The second brightest of a voxel and its neighbours, which a hot voxel or noise raises little.
+    # The third and second brightest of a voxel and its neighbours. A hot voxel or noise raises them little.
     near = sign * _around(volume, points, np.vstack([0 * _FACES[:1], _FACES]))
-    own, peaks = near[0], np.sort(near, axis=0)[-2]
+    own, (cores, peaks) = near[0], np.sort(near, axis=0)[-3:-1]
     rings = [
         np.sort(sign * _around(volume, points, _steps(_DIRECTIONS, far, voxel)), 0) for far in _DISTANCES
     ]
@@ -108,7 +108,7 @@ def find_levels(volume: np.ndarray, spacing: Sequence[float], *, dark_vessels: b
     low, around, high = rings[-1][[3, 13, 22]]
     unevenness = (high - low) / np.maximum(peaks - around, 1e-30)
     chosen = strong[np.argsort(unevenness[strong], kind="stable")[: len(strong) // 3 + 10]]
-    points, peaks, around = points[chosen], peaks[chosen], around[chosen]
+    points, peaks, cores, around = points[chosen], peaks[chosen], cores[chosen], around[chosen]
 
     shading = even
     if not dark_vessels and np.median(peaks) > dark:
@@ -116,9 +116,10 @@ def find_levels(volume: np.ndarray, spacing: Sequence[float], *, dark_vessels: b
             points, np.maximum(peaks - dark, 1e-3 * (np.median(peaks) - dark)), volume.shape, voxel
         )
         gains = shading[tuple((points * shading.shape // volume.shape).T)]
-        peaks, around = dark + (peaks - dark) / gains, dark + (around - dark) / gains
-    blood = float(np.quantile(peaks, 0.9))
-    tissue = float(np.median(around[peaks >= np.median(peaks)]))
+        cores, peaks, around = dark + (np.array([cores, peaks, around]) - dark) / gains
+    blood = float(np.quantile(cores, 0.9))
+    # Not the median: in a whole head, up to half of these lie beside bone or air.
+    tissue = float(np.quantile(around[peaks >= np.median(peaks)], 0.75))
     if blood <= tissue:
         blood = tissue + (float(lattice.max()) - tissue or 1)
     return ScanLevels(sign * tissue, sign * blood, sign * dark, shading)

@@ -15,8 +15,9 @@ LAYERS = [
     {"cli", "__main__"},
     {"demo"},
     {"annotation", "report"},
-    {"pretrained"},
+    {"recipe"},
     {"trainers"},
+    {"pretrained"},
     {"inference"},
     {"postprocessing"},
     {"nnunet"},
@@ -57,7 +58,8 @@ def test_imports_run_one_way():
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 for package, part, *_ in (f"{prefix}{alias.name}.".split(".") for alias in node.names):
-                    if package == "vesselseg" and layer(part) < layer(Path(name.parts[0]).stem):
+                    own = "recipe" if name.name == "recipe.py" else Path(name.parts[0]).stem
+                    if package == "vesselseg" and layer(part) < layer(own):
                         upward.append(f"{name} imports {part}")
     assert upward == []
 

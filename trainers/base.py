@@ -9,7 +9,7 @@ from batchgenerators.transforms.abstract_transforms import AbstractTransform
 from torch import Tensor, nn
 
 from vesselseg.inference.model_file import NetworkSpec
-from vesselseg.planners.plan import Plan
+from vesselseg.planners.plan import Plan, Size
 from vesselseg.trainers.data.transforms import Mirror, Saturation, intensity_transforms
 from vesselseg.trainers.engine.optimizers import make_optimizers
 from vesselseg.trainers.losses import Comparison, cross_entropy, dice_loss, skeleton_recall_loss
@@ -69,6 +69,14 @@ class Trainer(nn.Module):
                 settings.intensity_augmentation, settings.contrast_range, settings.noise_range
             ),
         ]
+
+    def small_copy(self) -> Size | None:
+        """If training showed the network vessels at half their size, prediction also tries a halved scan."""
+        settings, spacing = self.settings, self.plan.preprocessing.spacing_mm
+        if settings.scale_range < 2 or not settings.warped_patches or self.network.reach is None:
+            return None
+        z, y, x = (2 if step < 2 * min(spacing) else 1 for step in spacing)
+        return z, y, x
 
     def mirroring(self) -> list[AbstractTransform]:
         axes = self.plan.mirror_axes if self.settings.mirror else []

@@ -24,6 +24,7 @@ PAPER = {
     "pasted": 0.0,
     "pseudo_threshold": 0.5,
     "seed_threshold": 0.0,
+    "draft_weight": 0.0,
 }
 _SEED_REACH = 8  # voxels
 
@@ -39,6 +40,7 @@ class SemiSupervisedSettings(UNetSettings):
     pasted: Share = 0.3  # of the student's view, the share that is cut from a labelled patch
     pseudo_threshold: ForHooks[Probability] = 0.1  # low, as a teacher misses vessels in unfamiliar scans
     seed_threshold: ForHooks[Share] = 0.9  # a pseudo-labelled vessel must lead to a voxel of this probability
+    draft_weight: NonNegativeFloat = 3.0  # by which the built-in model's draft moves a teacher's logits
     confidence: ForHooks[Share] = 0.0  # voxels of which the teacher is less sure are ignored
 
 
@@ -96,7 +98,7 @@ def teacher_of(network: nn.Module) -> nn.Module:
 class SemiSupervisedTrainer(UNetTrainer):
     settings_type = SemiSupervisedSettings
     uses_unlabelled = True
-    former_settings: ClassVar = {"unlabelled_ratio": 1.0, "seed_threshold": 0.0}
+    former_settings: ClassVar = {"unlabelled_ratio": 1.0, "seed_threshold": 0.0, "draft_weight": 0.0}
 
     @classmethod
     def defaults(cls, plan: Plan, device: torch.device, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -115,6 +117,8 @@ class SemiSupervisedTrainer(UNetTrainer):
     def taught(self, teacher: Tensor, batch: dict[str, Tensor]) -> Tensor:
         """The codes for `perturbed`, from a teacher's logits for `unlabelled`."""
         settings = self.settings
+        if (drafts := batch.get("drafts")) is not None:
+            teacher = teacher + settings.draft_weight * (2.0 * drafts - 1) * (drafts != IGNORED)
         codes = pseudo_labels(
             teacher, settings.pseudo_threshold, settings.seed_threshold, settings.confidence
         )

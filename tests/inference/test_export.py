@@ -26,7 +26,7 @@ VNET = {"levels": LEVELS, "norm": "batch", "encoder": [1, 2], "decoder": [1]}
 UNETR = {"levels": LEVELS, "norm": "instance", "size": [8, 16, 16], "layers": 1, "heads": 2}
 
 
-def write_fold(run, fold, name, settings, *, channels=1, labels=None, threshold=0.5, context=None):
+def write_fold(run, fold, name, settings, *, channels=1, labels=None, threshold=0.5, context=None, **more):
     card = ModelCard(
         channels=["MRA"] * channels,
         labels={"names": labels or {"vessel": 1}},
@@ -43,6 +43,7 @@ def write_fold(run, fold, name, settings, *, channels=1, labels=None, threshold=
         postprocessing={"threshold": threshold},
         context=context,
         training={"init": str(run)},
+        **more,
     )
     torch.manual_seed(fold)
     network = card.network.build(card)
@@ -122,6 +123,19 @@ def test_a_cascade_with_local_contrast_is_one_graph(tmp_path):
     assert (alone - logits).mean() > 0.3
     (found,) = session.run(None, {"scans": scan[None]})
     np.testing.assert_allclose(np.log(found[0] / (1 - found[0])), logits, atol=0.02)
+
+
+def test_the_small_copy_is_in_the_graph(tmp_path):
+    run = write_fold(tmp_path, 0, "vnet", VNET, small_copy=[1, 2, 2])
+    session = onnxruntime.InferenceSession(export_onnx(run, tmp_path / "model.onnx"))
+    predictor = load_model(run, device="cpu", precision="fp32").predictor
+    scan = 8 * np.random.default_rng(0).standard_normal((1, 6, 24, 40), np.float32)
+    logits, alone = (
+        np.concatenate(list(one.logits(scan)), 1) for one in (predictor, replace(predictor, small_copy=None))
+    )
+    assert (logits >= alone).all() and (logits > alone).mean() > 0.05
+    (found,) = session.run(None, {"scans": scan[None]})
+    np.testing.assert_allclose(found[0], 1 / (1 + np.exp(-logits)), atol=2e-3)
 
 
 def test_the_example_in_the_docs_gives_the_mask_of_predict(tmp_path, monkeypatch):

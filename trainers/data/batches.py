@@ -1,6 +1,6 @@
 """The stream of finished batches: cut, warped, augmented, and on the device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
 from math import ceil
@@ -19,14 +19,19 @@ from vesselseg.trainers.data.transforms import augment, intensity_transforms
 
 
 def batches(
-    trainer: Trainer, store: CaseStore, roles: Roles, device: torch.device, first_step: int
+    trainer: Trainer,
+    store: CaseStore,
+    roles: Roles,
+    device: torch.device,
+    first_step: int,
+    drafts: Mapping[str, np.ndarray] | None = None,
 ) -> Iterator[dict[str, Tensor]]:
     """Each batch also reseeds torch, so that a resumed run draws what an unbroken one does."""
     plan, settings, transforms = trainer.plan, trainer.settings, trainer.transforms()
     labelled = PatchLoader(store, roles.fitted, plan, settings, device, hidden=roles.hidden())
     fewer = ceil(settings.batch_size * getattr(settings, "unlabelled_ratio", 1))
     unlabelled = PatchLoader(
-        store, roles.unlabelled, plan, settings, device, labelled=False, batch_size=fewer
+        store, roles.unlabelled, plan, settings, device, labelled=False, batch_size=fewer, drafts=drafts
     )
     crops, unlabelled_crops = _cut_ahead(labelled, first_step), _cut_ahead(unlabelled, first_step)
     for step in count(first_step):
@@ -34,7 +39,8 @@ def batches(
         seed_generator(device, int(random.integers(2**63)))
         batch = augment(labelled.assemble(next(crops)), transforms, random)
         if trainer.uses_unlabelled:
-            clean = augment(unlabelled.assemble(next(unlabelled_crops)), trainer.mirroring(), random)["data"]
+            drawn = augment(unlabelled.assemble(next(unlabelled_crops)), trainer.mirroring(), random)
+            clean = drawn["data"]
             perturbations = intensity_transforms(
                 settings.student_augmentation, settings.contrast_range, settings.noise_range
             )
@@ -45,6 +51,7 @@ def batches(
                 "perturbed": torch.where(pasted, batch["data"][:fewer], perturbed),
                 "pasted": pasted,
             }
+            batch |= {"drafts": drawn["seg"]} if drafts else {}
         yield batch
 
 

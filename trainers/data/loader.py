@@ -1,6 +1,6 @@
 """Drawing batches of patches. A batch depends only on the seed, the process and the step."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -41,7 +41,7 @@ class Crops:
 
 
 class PatchLoader(DataLoader):
-    """Gives `data` (N, channels, Z, Y, X) and, if `labelled`, `seg` (N, 1, Z, Y, X), on the device."""
+    """Gives `data` (N, channels, Z, Y, X) on the device, and `seg` (N, 1, Z, Y, X) of labels or `drafts`."""
 
     def __init__(
         self,
@@ -54,11 +54,14 @@ class PatchLoader(DataLoader):
         labelled: bool = True,
         hidden: dict[str, list[Box]] | None = None,
         batch_size: int | None = None,
+        drafts: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         super().__init__(store, batch_size or settings.batch_size, infinite=True)
         self.indices, self.plan, self.settings, self.device = names, plan, settings, device
         self.labelled, self.hidden = labelled, hidden or {}
-        self.step = 0
+        self.drafts, self.step = drafts or {}, 0
+        if self.drafts:  # they get at least half of the patches
+            self.indices = [*names, *list(self.drafts) * (len(names) // len(self.drafts) - 1)]
 
     def generate_train_batch(self) -> dict[str, Any]:
         self.step += 1
@@ -113,12 +116,17 @@ class PatchLoader(DataLoader):
             box = np.column_stack([start, start + size]).tolist()
             images.append(crop_and_pad_nd(case.image, box, pad_mode="edge"))
             if self.labelled:
-                codes.append(self._codes(case, box, self.hidden.get(name, [])))
+                codes.append(self._codes(case.codes, box, self.hidden.get(name, [])))
+            elif self.drafts:
+                draft = self.drafts.get(name)
+                codes.append(
+                    np.full(size, IGNORED, np.uint8) if draft is None else self._codes(draft, box, [])
+                )
         return Crops(np.stack(images), np.stack(codes)[:, None] if codes else None, warps)
 
     @staticmethod
-    def _codes(case: CachedCase, box: list[list[int]], hidden: Sequence[Box]) -> np.ndarray:
-        codes = np.array(crop_and_pad_nd(case.codes, box, pad_value=IGNORED))
+    def _codes(whole: np.ndarray, box: list[list[int]], hidden: Sequence[Box]) -> np.ndarray:
+        codes = np.array(crop_and_pad_nd(whole, box, pad_value=IGNORED))
         for slabs in hidden:
             for axis, (slab, (start, _)) in enumerate(zip(slabs, box, strict=True)):
                 if slab.stop is not None:

@@ -25,6 +25,7 @@ from vesselseg.trainers.coarse import COARSE_SHARE, coarse_trainer
 from vesselseg.trainers.data.batches import batches
 from vesselseg.trainers.data.cases import CaseStore, Roles
 from vesselseg.trainers.data.coarse import CoarseStore
+from vesselseg.trainers.data.drafts import trusted_drafts
 from vesselseg.trainers.data.planned import PlannedDataset
 from vesselseg.trainers.engine.built_in import built_in_weights, takes_built_in_weights
 from vesselseg.trainers.engine.calibration import Reference, calibrate
@@ -143,7 +144,10 @@ class FoldJob:
             refuse_other_run(place, checkpoint["identity"], loop.identity)
             loop.resume(checkpoint)
         cluster.wait_for_all()
-        loop.run(partial(batches, loop.trainer, store, roles, self.device))
+        wants_drafts = trainer.uses_unlabelled and getattr(trainer.settings, "draft_weight", 0)
+        has_drafts = wants_drafts and loop.spent < 1 and (self.may_use_built_in or self.init is not None)
+        drafts = trusted_drafts(store, roles, self.device) if has_drafts else None
+        loop.run(partial(batches, loop.trainer, store, roles, self.device, drafts=drafts))
         return loop
 
     def _fit_coarse(self, context: Context, place: Path) -> Trainer:
@@ -180,6 +184,7 @@ class FoldJob:
             parameters=sum(weight.numel() for network in networks for weight in network.parameters()),
             patch_size=self.settings.patch_size,
             context=stage,
+            small_copy=None if stage else trainer.small_copy(),
             training_range=training_range(self.data, self.roles.fitted),
             training=loop.identity,
         )

@@ -1,4 +1,4 @@
-"""The coarse stage of a cascade: a network says, from a small copy of the scan, where a class can be."""
+"""What a small copy of the scan adds: a coarse network's veto, or vessels too thick for the full size."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -15,6 +15,9 @@ from vesselseg.networks.base import log_normalizer
 # a tenth, the fine network decides alone.
 _DOUBT, _STRENGTH = 2.3, 3.0
 CLOSED = -30.0  # the strongest veto
+SMALL_COPY_MARGIN = (
+    2.0  # by which a logit of a small copy must pass the full size's. Chosen on two-photon stacks.
+)
 
 
 def veto(coarse_logits: Tensor) -> Tensor:
@@ -22,8 +25,8 @@ def veto(coarse_logits: Tensor) -> Tensor:
     return (_STRENGTH * (coarse_logits - log_normalizer(coarse_logits) + _DOUBT)).clamp(CLOSED, 0.0)
 
 
-def enlarged_veto(coarse_logits: Tensor, factor: Sequence[int]) -> Tensor:
-    return F.interpolate(veto(coarse_logits), scale_factor=tuple(map(float, factor)), mode="trilinear")
+def enlarged(coarse: Tensor, factor: Sequence[int]) -> Tensor:
+    return F.interpolate(coarse, scale_factor=tuple(map(float, factor)), mode="trilinear")
 
 
 def open_box(coarse_logits: np.ndarray, factor: Sequence[int]) -> Box:
@@ -38,8 +41,21 @@ def open_box(coarse_logits: np.ndarray, factor: Sequence[int]) -> Box:
 def with_veto(
     slabs: Iterable[np.ndarray], coarse_logits: np.ndarray, factor: Sequence[int]
 ) -> Iterator[np.ndarray]:
-    """`enlarged_veto` added slab by slab to logits (classes, n, Y, X)."""
-    coarse = veto(torch.from_numpy(coarse_logits)[None])[0].numpy()
+    """The veto added slab by slab to logits (classes, n, Y, X)."""
+    return _combined(np.add, slabs, veto(torch.from_numpy(coarse_logits)[None])[0].numpy(), factor)
+
+
+def with_thick_vessels(
+    slabs: Iterable[np.ndarray], small_logits: np.ndarray, factor: Sequence[int]
+) -> Iterator[np.ndarray]:
+    """Also what the same network is sure of on a small copy, where thick vessels fit into its view."""
+    return _combined(np.maximum, slabs, small_logits - SMALL_COPY_MARGIN, factor)
+
+
+def _combined(
+    combine: np.ufunc, slabs: Iterable[np.ndarray], coarse: np.ndarray, factor: Sequence[int]
+) -> Iterator[np.ndarray]:
+    """Each slab with its part of `enlarged(coarse)`."""
     along_z, along_y, along_x = (
         linear_weights(size, size * step) for size, step in zip(coarse.shape[1:], factor, strict=True)
     )
@@ -47,5 +63,5 @@ def with_veto(
     for slab in slabs:
         _, planes, height, width = slab.shape
         part = filter_axis(coarse, along_z[start : start + planes], 1)
-        yield slab + filter_axis(filter_axis(part, along_y[:height], 2), along_x[:width], 3)
+        yield combine(slab, filter_axis(filter_axis(part, along_y[:height], 2), along_x[:width], 3))
         start += planes

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from vesselseg import __version__
 from vesselseg.errors import InputError
-from vesselseg.inference.context import enlarged_veto
+from vesselseg.inference.context import SMALL_COPY_MARGIN, enlarged, veto
 from vesselseg.inference.loading import is_nnunet_model, read_ensemble
 from vesselseg.inference.model_file import ModelCard
 from vesselseg.io.files import PathLike, atomic_path
@@ -31,21 +31,28 @@ _EXPORTER_LOGS = ("torch.onnx", "torch.export", "torch._export", "onnxscript", "
 
 
 class _Ensemble(nn.Module):
-    def __init__(self, networks: Sequence[Network], coarse: Sequence[Network], factor: Sequence[int]) -> None:
+    def __init__(self, card: ModelCard, networks: Sequence[Network], coarse: Sequence[Network]) -> None:
         super().__init__()
-        self.networks, self.coarse, self.factor = nn.ModuleList(networks), nn.ModuleList(coarse), factor
+        self.networks, self.coarse = nn.ModuleList(networks), nn.ModuleList(coarse)
+        self.factor = card.context.factor if card.context else card.small_copy
         self.multiple, self.reach = networks[0].multiple, networks[0].reach
-        if coarse:
-            self.multiple = np.lcm(self.multiple, np.multiply(coarse[0].multiple, factor)).tolist()
-        if coarse and self.reach:
-            wide = np.add(coarse[0].reach or _ANY_REACH, 1) * factor
+        on_copy = (coarse or networks)[0]
+        if self.factor:
+            self.multiple = np.lcm(self.multiple, np.multiply(on_copy.multiple, self.factor)).tolist()
+        if self.factor and self.reach:
+            wide = np.add(on_copy.reach or _ANY_REACH, 1) * self.factor
             self.reach = np.maximum(self.reach, wide).tolist()
 
     def forward(self, scans: Tensor) -> Tensor:
         logits = _mean_logits(self.networks, scans)
-        if self.coarse:
-            overview = _mean_logits(self.coarse, nn.functional.avg_pool3d(scans, tuple(self.factor)))
-            logits = logits + enlarged_veto(overview, self.factor)
+        if self.factor:
+            overview = _mean_logits(
+                self.coarse or self.networks, nn.functional.avg_pool3d(scans, self.factor)
+            )
+            if self.coarse:
+                logits = logits + enlarged(veto(overview), self.factor)
+            else:
+                logits = logits.maximum(enlarged(overview - SMALL_COPY_MARGIN, self.factor))
         return class_probabilities(logits)
 
 
@@ -80,7 +87,7 @@ def export_onnx(model: PathLike, output: PathLike, folds: Sequence[int | str] | 
     card, networks, coarse = read_ensemble(find_model_files(model, folds))
     for network in (*networks, *coarse):
         network.eval().fold()
-    ensemble = _Ensemble(networks, coarse, card.context.factor if card.context else ())
+    ensemble = _Ensemble(card, networks, coarse)
     ensemble.eval().requires_grad_(False)
     if sum(value.nbytes for value in ensemble.state_dict().values()) > _MOST_BYTES:
         raise InputError(f"{model} is over the 2 GB that one ONNX file holds. Choose fewer folds with -f.")

@@ -45,6 +45,7 @@ def predictor_of(
 ) -> Predictor:
     classes = len(card.labels.foreground)
     predictor = ready_predictor(networks, classes, card.patch_size, device, dtype)
+    predictor = replace(predictor, small_copy=card.small_copy)
     if device.type == "cpu" and all(screens):  # a GPU is faster at whole volumes than at scattered points
         ready = [move_to(screen.eval(), device) for screen in screens if screen]
         predictor = replace(predictor, screens=ready)
@@ -141,5 +142,14 @@ def _load_nnunet(
 
 
 def _differences(first: ModelCard, second: ModelCard) -> str:
-    shared = ("channels", "labels", "preprocessing", "mirror_axes", "network", "patch_size", "context")
+    shared = (
+        "channels",
+        "labels",
+        "preprocessing",
+        "mirror_axes",
+        "network",
+        "patch_size",
+        "context",
+        "small_copy",
+    )
     return ", ".join(name for name in shared if getattr(first, name) != getattr(second, name))

@@ -47,6 +47,7 @@ class ModelCard(Task):
     parameters: int
     patch_size: Size
     context: CoarseStage | None = None
+    small_copy: Size | None = None  # the network also sees a copy of the scan that is smaller by this factor
     postprocessing: Postprocessing = Postprocessing()
     training_range: TrainingRange | None = None
     training: dict[str, JsonValue] = Field(default_factory=dict)  # a record that prediction does not read

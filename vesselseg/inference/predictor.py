@@ -12,7 +12,7 @@ from torch import Tensor
 
 from vesselseg.geometry.grid import Box, round_up
 from vesselseg.geometry.resampling import shrink, slabs_of
-from vesselseg.inference.context import open_box, with_veto
+from vesselseg.inference.context import open_box, with_thick_vessels, with_veto
 from vesselseg.inference.device import autocast
 from vesselseg.inference.screening import NO_VESSEL, Seeds, screened
 from vesselseg.inference.tiling import Window, gaussian_windows, halo_windows
@@ -42,6 +42,7 @@ class Predictor:
     memory_share: float = 1.0
     coarse: "Predictor | None" = None  # the first stage of a cascade
     coarse_factor: Sequence[int] = (1, 1, 1)
+    small_copy: Sequence[int] | None = None  # the networks also see a copy that is smaller by this factor
     screens: Sequence[Screen] = ()  # say where the networks need to look
 
     def with_smaller_tiles(self) -> Self:
@@ -50,12 +51,20 @@ class Predictor:
     def logits(self, volume: np.ndarray) -> Iterator[np.ndarray]:
         """From a normalised (channels, Z, Y, X), consecutive float32 slabs (classes, n, Y, X)."""
         whole = tuple(slice(0, size) for size in volume.shape[1:])
-        if self.coarse is None:
-            return self._within(volume, whole)
-        coarse = replace(self.coarse, memory_share=self.memory_share)
-        overview = np.concatenate(list(coarse.logits(shrink(volume, self.coarse_factor))), axis=1)
-        box = open_box(overview, self.coarse_factor)
-        return with_veto(self._within(volume, box), overview, self.coarse_factor)
+        if self.coarse is not None:
+            overview = replace(self.coarse, memory_share=self.memory_share)._on_copy(
+                volume, self.coarse_factor
+            )
+            return with_veto(
+                self._within(volume, open_box(overview, self.coarse_factor)), overview, self.coarse_factor
+            )
+        if self.small_copy is not None:
+            overview = replace(self, small_copy=None)._on_copy(volume, self.small_copy)
+            return with_thick_vessels(self._within(volume, whole), overview, self.small_copy)
+        return self._within(volume, whole)
+
+    def _on_copy(self, volume: np.ndarray, factor: Sequence[int]) -> np.ndarray:
+        return np.concatenate(list(self.logits(shrink(volume, factor))), axis=1)
 
     def _within(self, volume: np.ndarray, box: Box) -> Iterator[np.ndarray]:
         """Logits for the whole volume, computed only in and around `box`, and where the screens allow."""
@@ -67,10 +76,10 @@ class Predictor:
         z, y, x = box
         empty = np.broadcast_to(np.float32(NO_VESSEL), (self.classes, *shape))
         margins = [(0, 0), (0, 0), (y.start, shape[1] - y.stop), (x.start, shape[2] - x.stop)]
-        yield from slabs_of(empty[:, : z.start])
+        yield from map(np.array, slabs_of(empty[:, : z.start]))
         for slab in self._tiled(volume[:, z, y, x], seeds and seeds.seen_from(box)):
             yield np.pad(slab, margins, constant_values=NO_VESSEL) if np.any(margins) else slab
-        yield from slabs_of(empty[:, z.stop :])
+        yield from map(np.array, slabs_of(empty[:, z.stop :]))
 
     def _widened(self, box: Box, shape: Sequence[int]) -> Box:
         return tuple(

@@ -90,7 +90,7 @@ def _fit(trainer: Trainer, source: PatchSource, folder: Path, device: torch.devi
 def pretrain(folder: Path, *, steps: int = STEPS, seed: int = 0, device: str = "auto") -> Path:
     """Train in `folder`, or carry on there, and give the model file.
 
-    `steps` teach it vessels. A seventh as many then teach it to tell thick ones from organs and whole bodies.
+    `steps` teach it vessels. A third as many then add organs, whole bodies and the vessels on them.
     """
     settings = UNetSettings(
         steps=steps,
@@ -104,7 +104,7 @@ def pretrain(folder: Path, *, steps: int = STEPS, seed: int = 0, device: str = "
     trainer, chosen = SyntheticTrainer(PLAN, settings), choose_device(device)
     _fit(trainer, PatchSource(seed), folder, chosen)
     trainer.settings = settings.model_copy(
-        update={"steps": steps // 7 + 1, "learning_rate": 1e-3, "fixed_norms_from": 0}
+        update={"steps": steps // 3 + 1, "learning_rate": 1.5e-3, "fixed_norms_from": 0}
     )
     _fit(trainer, PatchSource(seed + 1, bodies=True), folder / "bodies", chosen)
     card = ModelCard(

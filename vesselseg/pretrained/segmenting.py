@@ -33,11 +33,11 @@ def segment(
     volume: np.ndarray,
     voxel: Sequence[float],
     *,
-    dark: bool,
-    is_ct: bool,
-    region: np.ndarray | None,
-    largest_radius: float | None,
-    keep_probabilities: bool,
+    dark: bool = False,
+    is_ct: bool = False,
+    region: np.ndarray | None = None,
+    largest_radius: float | None = None,
+    keep_probabilities: bool = False,
     device: str,
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The mask of a volume (Z, Y, X), and its float32 probabilities. Lengths are in finest voxel sides."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 
 from vesselseg.phantoms.canvas import Canvas, Lump
 from vesselseg.phantoms.randomized.draws import blurred, log_uniform, random_view, smooth_field
 from vesselseg.phantoms.randomized.scanner import Scanner, acquire, draw_scanner
+from vesselseg.phantoms.randomized.surfaces import Surface
 from vesselseg.phantoms.randomized.tissues import REGIONS, draw_anatomy, draw_cells
 from vesselseg.phantoms.randomized.vessels import FULL, draw_bed
 
@@ -24,7 +26,7 @@ _DRAWINGS: list[Drawing] = [draw_bed, draw_anatomy, draw_cells]
 class PatchSource:
     """Patch number `index` depends only on the seed and that number. Nearby numbers share their drawings.
 
-    With `bodies`, many patches also hold a large round organ, or a whole body in air.
+    With `bodies`, many patches also hold a large round organ, a whole body in air, or vessels on a surface.
     """
 
     def __init__(self, seed: int, *, bodies: bool = False) -> None:
@@ -55,13 +57,18 @@ class PatchSource:
             scene, solid = np.abs(scene.clip(min=-1)) * log_uniform(rng, 0.04, 0.3), np.zeros_like(solid)
         elif scanner.noise != "ct":
             scene = scene.clip(min=-scanner.dark)
-        layers = [0.08, 0.57, 0.35]
-        if self.bodies and rng.random() < (0.1 if optical else 0.4):
+        layers, beds = [0.08, 0.57, 0.35], []
+        if self.bodies and rng.random() < (0.06 if optical else 0.25):
+            surface = Surface.drawn(shape, thickness, rng)
+            darkest = log_uniform(rng, 0.3, 4) if scanner.noise == "ct" else scanner.dark
+            scene, solid = surface.covered(scene * rng.random() * ~solid, darkest, rng), surface.depth < -1
+            layers, beds = [0.35, 0.65, 0], [surface.vessels(rng)] * (rng.random() < 0.8)
+        elif self.bodies and rng.random() < (0.1 if optical else 0.33):
             scene, solid = _with_body(scene, solid, scanner, rng)
             layers = [0.35, 0.5, 0.15]
         label = np.zeros(shape, np.uint8)
-        for layer in range(rng.choice([0, 1, 2], p=layers)):
-            share, core, bed_label = view(draw_bed)
+        more = (view(draw_bed) for _ in range(rng.choice([0, 1, 2], p=layers)))
+        for layer, (share, core, bed_label) in enumerate(chain(beds, more)):
             level = log_uniform(rng, 0.1 if optical else 0.25, 1.2) if layer else 1
             blood = level * _blood(share, core, thickness, optical, rng)
             # Over bright tissue a vessel keeps some contrast, and it does not run through what is solid.
