@@ -10,7 +10,7 @@ from vesselseg.geometry.resampling import filter_axis
 # Chosen on shaded and blurred copies of head MRA, two-photon stacks and phantoms.
 _WIDTH, _CELL = 32, 12  # in finest voxel sides
 _ENVELOPE = 0.97  # the share of vessels below it. Thin ones are dimmer, being only partly blood.
-_RIDGES = [0.0] + [0.03] * 3 + [0.3] * 6  # on the constant, the slopes and the curvatures
+_RIDGES = [0.0] + [0.005] * 3 + [0.3] * 6  # on the constant, the slopes and the curvatures
 _MOST_GAIN = 2.0
 # The less alike the brightest vessels are, the more of the envelope is their calibre and not the scanner.
 _SCATTERS, _TRUST = (0.06, 0.2), (1.0, 0.4)
@@ -26,9 +26,7 @@ def find_shading(points: np.ndarray, heights: np.ndarray, shape: Shape, voxel: n
     field = _envelope(logs, cell_of, centres)
     scatter = np.ptp(np.quantile(logs - field[cell_of], [0.7, 0.9]))
     field = (field - np.median(field[cell_of])) * np.interp(scatter, _SCATTERS, _TRUST)
-    # Beyond the vessels nothing is brightened further, or fat and noise would come to look like blood.
-    least = max(np.exp(field[cell_of].min()), 1 / _MOST_GAIN)
-    return np.exp(field).clip(least, _MOST_GAIN).reshape(cells).astype(np.float32)
+    return np.exp(field).clip(1 / _MOST_GAIN, _MOST_GAIN).reshape(cells).astype(np.float32)
 
 
 def _envelope(values: np.ndarray, cell_of: np.ndarray, centres: list[np.ndarray]) -> np.ndarray:
@@ -55,4 +53,6 @@ def _envelope(values: np.ndarray, cell_of: np.ndarray, centres: list[np.ndarray]
         field = terms @ np.linalg.solve(normal, weighted @ values)
         support = spread(weights)
         field += spread(weights * (values - field[cell_of])) / (support + 0.05 * support.max())
-    return field
+    # Beyond the vessels only a plain slope brightens the scan further, or fat would come to look like blood.
+    slope = terms[:, :4] @ np.linalg.lstsq(terms[cell_of, :4], field[cell_of], rcond=1e-2)[0]
+    return np.maximum(field, np.minimum(slope, field[cell_of].min()))

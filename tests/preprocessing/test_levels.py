@@ -37,6 +37,14 @@ def test_shading_is_evened_out():
     assert ends == pytest.approx([BLOOD, BLOOD], rel=0.1)
 
 
+def test_a_coil_that_is_brighter_towards_both_ends_is_evened_out():
+    long = np.concatenate([SCAN, SCAN[::-1], SCAN])
+    values = normalized(long * (1 + 0.5 * np.linspace(-1, 1, 192, dtype=np.float32) ** 2)[:, None, None])
+    cores = np.concatenate([DISTANCE, DISTANCE[::-1], DISTANCE]) < 2
+    parts = [np.median(values[at : at + 24][cores[at : at + 24]]) for at in (0, 84, 168)]
+    assert parts == pytest.approx([BLOOD] * 3, rel=0.08)
+
+
 @given(gain=st.sampled_from([1e-6, 0.5, 1e6]), offset=st.integers(-3000, 3000))
 def test_gain_and_offset_do_not_matter(gain, offset):
     np.testing.assert_allclose(normalized(gain * (SCAN[:24] + offset)), normalized(SCAN[:24]), atol=0.03)
