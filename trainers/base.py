@@ -64,7 +64,7 @@ class Trainer(nn.Module):
         settings = self.settings
         return [
             *self.mirroring(),
-            Saturation(0.28 * settings.intensity_augmentation, settings.saturated_patches),
+            Saturation(settings.intensity_augmentation, settings.saturated_patches),
             *intensity_transforms(
                 settings.intensity_augmentation, settings.contrast_range, settings.noise_range
             ),

@@ -12,6 +12,8 @@ from vesselseg.geometry.resampling import area_weights, linear_weights
 from vesselseg.preprocessing.levels import BLOOD
 from vesselseg.preprocessing.targets import CLASS_BITS, CORE_BIT, IGNORED
 
+_WITH_UNSATURATED = 1.25  # a quarter as many patches again lose their saturation
+
 
 class DeviceTransform(AbstractTransform):
     """Takes and gives `data` and `seg` as tensors. Draws from `random`, which comes with the batch."""
@@ -76,6 +78,11 @@ class Noise(DeviceTransform):
             image.add_(torch.randn_like(image), alpha=random.uniform(0, self.largest_std))
 
 
+def _mix_with_neighbours(image: Tensor, axis: int, share: float) -> None:
+    lines = image.movedim(axis, 0)
+    lines[1:-1].lerp_((lines[:-2] + lines[2:]) / 2, share)
+
+
 class Blur(DeviceTransform):
     """Mixes each voxel with its neighbours along each axis, by a share of up to `largest_share`."""
 
@@ -85,8 +92,7 @@ class Blur(DeviceTransform):
     def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
         if random.random() < self.probability:
             for axis in (1, 2, 3):
-                lines = image.movedim(axis, 0)
-                lines[1:-1].lerp_((lines[:-2] + lines[2:]) / 2, random.uniform(0, self.largest_share))
+                _mix_with_neighbours(image, axis, random.uniform(0, self.largest_share))
 
 
 class Shading(DeviceTransform):
@@ -117,14 +123,23 @@ class TissueLevel(DeviceTransform):
 
 
 class Saturation(DeviceTransform):
-    """As if scanned with a higher gain, so that more of the blood reaches the top of the range."""
+    """As if scanned with another gain, so that more of the blood reaches the top of the range, or none."""
 
-    def __init__(self, extent: float, probability: float) -> None:
-        self.extent, self.probability = extent, probability
+    def __init__(self, strength: float, probability: float) -> None:
+        self.strength, self.probability = strength, probability
 
     def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
-        if self.extent and random.random() < self.probability:
-            image.mul_(float(np.exp(random.uniform(0, self.extent)))).clamp_(max=BLOOD)
+        draw = random.random()
+        if self.strength and draw < self.probability:
+            image.mul_(float(np.exp(random.uniform(0, 0.28 * self.strength)))).clamp_(max=BLOOD)
+        elif self.strength and draw < _WITH_UNSATURATED * self.probability:
+            # What was clipped rises towards its middle, so thick vessels outshine thin ones and all walls.
+            clipped = ((image / BLOOD - 0.8) / 0.2).clamp_(0, 1)
+            depth = clipped.clone()
+            for axis in (1, 2, 3) * 2:
+                _mix_with_neighbours(depth, axis, 0.6)
+            rise = random.uniform(0.3, 1.6) * self.strength
+            image.addcmul_(clipped, depth, value=rise * BLOOD).div_(1 + 0.85 * rise)
 
 
 class LowResolution(DeviceTransform):

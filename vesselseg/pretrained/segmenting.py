@@ -13,7 +13,7 @@ from vesselseg.pretrained.scales import SURE_RADIUS, built_in_predictor, vessel_
 from vesselseg.pretrained.walls import OUTSIDE, exclude_bone, vessel_mask
 
 _SOFT_TISSUE_HU, _HU_PER_UNIT = 50, 60  # puts portal veins near 2, and arteries near 5
-_COARSEST = 8
+_COARSEST = 4
 _MARGIN = 24  # voxels around a region that the network still sees
 
 _turn = threading.Lock()  # threads take turns at the network, and read and write meanwhile

@@ -7,18 +7,22 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 
 from vesselseg.geometry.pieces import Pieces
+from vesselseg.geometry.resampling import fill_from_slabs, resample_slabs, slabs_of
 
 OUTSIDE = -1000.0  # the logit of a voxel outside the wanted region
 
 # Chosen on the real scans of benchmarks/draft.py, and checked on phantoms.
 _UNLIKELY, _LIKELY, _SURE = -2.0, 2.0, 4.0  # logits
 # The least logit of a vessel, by the share of likely vessels among all that is as bright as blood.
-_SHARES, _LEAST_LOGITS = (0.1, 0.3), (3.5, -3.5)
+_SHARES, _LEAST_LOGITS = (0.11, 0.24), (3.5, -5.5)
+_BRIGHTER_SHARE = 0.5  # a share among the brighter voxels alone counts for this much
 _SEED_MARGIN = 3.0  # by which a piece must pass the least logit in part
 _SPECK = 50  # voxels
 _REACH = 7  # from a vessel to the tissue that is probed, in finest voxel sides
 _DEVIATIONS = 4.3  # of the noise, by which blood stands above that tissue
 _FAINTEST = 0.03
+# As the noise grows from the one share of blood's height to the other, the scan is smoothed more and more.
+_NOISY, _SMOOTHING = (0.125, 0.17), 0.17
 _SATURATED_GAIN = 1.7  # how much brighter saturated blood is taken to be than it shows
 _FLAT, _ROUGH = 0.7, 0.9  # the spread of saturated and of other blood, as shares of the noise
 _SURE_SHARE, _SURE_ENOUGH = 0.1, 1000  # of a piece's voxels, as a share or as a count
@@ -30,24 +34,34 @@ _PROBES = 2**15
 
 def _levels(
     volume: np.ndarray, logits: np.ndarray, cores: np.ndarray, voxel: Sequence[float]
-) -> tuple[float, float]:
-    """The tissue's level, and the lowest of blood: above the noise, but at most halfway up."""
+) -> tuple[float, float, float]:
+    """The tissue's level; the lowest of blood, above the noise but at most halfway up; and the noisiness."""
     rng = np.random.default_rng(0)
     cores = rng.choice(cores, _PROBES)
     steps = np.rint(rng.normal(0, _REACH / np.array(voxel), (_PROBES, 3))).astype(int).T
     probes = np.ravel_multi_index(tuple(np.unravel_index(cores, volume.shape) + steps), volume.shape, "clip")
     plain = probes[logits.take(probes) < _UNLIKELY]
     if not len(plain):
-        return 0.0, -np.inf
+        return 0.0, -np.inf, 0.0
     around = volume.take(plain).astype(float)
     tissue = np.median(around)
     noise = np.median(np.abs(around - volume.take(plain + 2, mode="wrap"))) / _MEDIAN_DIFFERENCE
     blood, brighter = np.quantile(volume.take(cores).astype(float), [0.5, 0.84])
     height = blood - tissue
+    noisiness = float(np.interp(noise, np.multiply(_NOISY, abs(height)), [0, 1]))
     margin = min(max(_DEVIATIONS * noise, _FAINTEST * height), height / 2)
     # Saturation flattens the noise of blood below that of tissue.
     gain = np.interp(brighter - blood, [_FLAT * noise, _ROUGH * noise + 1e-9], [_SATURATED_GAIN, 1])
-    return float(tissue), float(tissue + margin * gain)
+    return float(tissue), float(tissue + margin * gain), noisiness
+
+
+def _smoothed(volume: np.ndarray, share: float, voxel: Sequence[float]) -> np.ndarray:
+    """Each voxel takes this `share` from either neighbour along each axis, but not across thick slices."""
+    weights = []
+    for size, side in zip(volume.shape, voxel, strict=True):
+        beside = (np.eye(size, k=1, dtype="f4") + np.eye(size, k=-1, dtype="f4")) * share * (side < 2)
+        weights.append(beside + np.diag(1 - beside.sum(axis=1)))
+    return fill_from_slabs(np.empty_like(volume), resample_slabs(slabs_of(volume), weights))
 
 
 def _highest_nearby(volume: np.ndarray, voxels: np.ndarray, voxel: Sequence[float]) -> np.ndarray:
@@ -67,24 +81,37 @@ def exclude_bone(hounsfield: np.ndarray, logits: np.ndarray) -> None:
         logits[maximum_filter(bone, 5)] = OUTSIDE
 
 
+def _least_logits(values: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """Per bright voxel. Where little but vessels is as bright as it, its brightness is good evidence."""
+    levels = np.quantile(values[logits > _SURE][:: len(values) // _PROBES + 1], [0, 0.1, 0.2, 0.35, 0.5])
+    levels[0], likely = values.min(), values[logits > _LIKELY]
+    shares = [np.count_nonzero(likely >= level) / np.count_nonzero(values >= level) for level in levels]
+    shares[1:] = np.multiply(shares[1:], _BRIGHTER_SHARE)
+    least = np.interp(np.maximum.accumulate(shares), _SHARES, _LEAST_LOGITS).astype(np.float32)
+    return least[np.searchsorted(levels, values, "right") - 1]
+
+
 def vessel_mask(volume: np.ndarray, logits: np.ndarray, voxel: Sequence[float]) -> np.ndarray:
     """The pieces of possible vessel, as bright as blood, of which the network is sure in part."""
     cores = np.flatnonzero(logits > _SURE)
     if not len(cores):
         return np.zeros(volume.shape, bool)
-    tissue, lowest = _levels(volume, logits, cores, voxel)
-    mask = volume > lowest
-    bright = logits[mask]
-    bright = bright[bright > OUTSIDE]
-    # Where little but vessels is bright, brightness is good evidence. Among cells or bone it is not.
-    least = np.interp(np.count_nonzero(bright > _LIKELY) / max(len(bright), 1), _SHARES, _LEAST_LOGITS)
-    mask &= logits > min(least, 0)
-    doubtful = np.flatnonzero(mask & (logits < _SURE))
+    tissue, lowest, noisiness = _levels(volume, logits, cores, voxel)
+    if noisiness:
+        volume = _smoothed(volume, _SMOOTHING * noisiness, voxel)
+    voxels = np.flatnonzero((volume > lowest) & (logits > OUTSIDE))
+    values, own = volume.take(voxels).astype(np.float32), logits.take(voxels).astype(np.float32)
+    mask = np.zeros(volume.shape, bool)
+    if not (own > _SURE).any():
+        return mask
+    least = _least_logits(values, own)
+    kept = own >= _SURE
     # A doubtful voxel needs a likelier neighbour, and must not be the blur beside a far brighter one.
-    is_blur = volume.take(doubtful) - tissue < _WALL * (_highest_nearby(volume, doubtful, voxel) - tissue)
-    mask.put(doubtful[is_blur | (_highest_nearby(logits, doubtful, voxel) <= least)], False)
+    doubtful = np.flatnonzero(~kept & (own > np.minimum(least, 0)))
+    is_blur = values[doubtful] - tissue < _WALL * (_highest_nearby(volume, voxels[doubtful], voxel) - tissue)
+    kept[doubtful] = ~is_blur & (_highest_nearby(logits, voxels[doubtful], voxel) > least[doubtful])
+    mask.put(voxels[kept], True)
     pieces = Pieces(mask)
-    is_sure = pieces.total(logits > max(_SURE, least + _SEED_MARGIN)) >= np.minimum(
-        _SURE_SHARE * pieces.sizes, _SURE_ENOUGH
-    )
+    seeds = pieces.total(logits > max(_SURE, least.max() + _SEED_MARGIN))
+    is_sure = seeds >= np.minimum(_SURE_SHARE * pieces.sizes, _SURE_ENOUGH)
     return pieces.mask(is_sure & (pieces.sizes >= _SPECK))
