@@ -40,7 +40,7 @@ class SemiSupervisedSettings(UNetSettings):
     pasted: Share = 0.3  # of the student's view, the share that is cut from a labelled patch
     pseudo_threshold: ForHooks[Probability] = 0.1  # low, as a teacher misses vessels in unfamiliar scans
     seed_threshold: ForHooks[Share] = 0.9  # a pseudo-labelled vessel must lead to a voxel of this probability
-    draft_weight: NonNegativeFloat = 3.0  # by which the built-in model's draft moves a teacher's logits
+    draft_weight: NonNegativeFloat = 4.0  # by which the built-in model's draft moves a teacher's logits
     confidence: ForHooks[Share] = 0.0  # voxels of which the teacher is less sure are ignored
 
 

@@ -12,7 +12,7 @@ from vesselseg.geometry.resampling import area_weights, linear_weights
 from vesselseg.preprocessing.levels import BLOOD
 from vesselseg.preprocessing.targets import CLASS_BITS, CORE_BIT, IGNORED
 
-_WITH_UNSATURATED = 1.25  # a quarter as many patches again lose their saturation
+_WITH_UNSATURATED = 1.3  # for ten patches that gain saturation, three more lose it
 
 
 class DeviceTransform(AbstractTransform):
@@ -136,9 +136,9 @@ class Saturation(DeviceTransform):
             # What was clipped rises towards its middle, so thick vessels outshine thin ones and all walls.
             clipped = ((image / BLOOD - 0.8) / 0.2).clamp_(0, 1)
             depth = clipped.clone()
-            for axis in (1, 2, 3) * 2:
+            for axis in (1, 2, 3) * 3:
                 _mix_with_neighbours(depth, axis, 0.6)
-            rise = random.uniform(0.3, 1.6) * self.strength
+            rise = random.uniform(0.5, 3) * self.strength
             image.addcmul_(clipped, depth, value=rise * BLOOD).div_(1 + 0.85 * rise)
 
 

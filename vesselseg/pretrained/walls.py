@@ -15,6 +15,9 @@ OUTSIDE = -1000.0  # the logit of a voxel outside the wanted region
 _UNLIKELY, _LIKELY, _SURE = -2.0, 2.0, 4.0  # logits
 # The least logit of a vessel, by the share of likely vessels among all that is as bright as blood.
 _SHARES, _LEAST_LOGITS = (0.11, 0.24), (3.5, -5.5)
+# It is no lower than this, from the dimmest voxels to those of median blood. Thick slices lower that floor:
+_FLOORS = (-1.5, -3.5)
+_THICK_SLICES = (2, 4), (0, 4)  # from this thickness to that, by so much. They hold partly filled voxels.
 _BRIGHTER_SHARE = 0.5  # a share among the brighter voxels alone counts for this much
 _SEED_MARGIN = 3.0  # by which a piece must pass the least logit in part
 _SPECK = 50  # voxels
@@ -81,14 +84,15 @@ def exclude_bone(hounsfield: np.ndarray, logits: np.ndarray) -> None:
         logits[maximum_filter(bone, 5)] = OUTSIDE
 
 
-def _least_logits(values: np.ndarray, logits: np.ndarray) -> np.ndarray:
+def _least_logits(values: np.ndarray, logits: np.ndarray, thickness: float) -> np.ndarray:
     """Per bright voxel. Where little but vessels is as bright as it, its brightness is good evidence."""
     levels = np.quantile(values[logits > _SURE][:: len(values) // _PROBES + 1], [0, 0.1, 0.2, 0.35, 0.5])
     levels[0], likely = values.min(), values[logits > _LIKELY]
     shares = [np.count_nonzero(likely >= level) / np.count_nonzero(values >= level) for level in levels]
     shares[1:] = np.multiply(shares[1:], _BRIGHTER_SHARE)
-    least = np.interp(np.maximum.accumulate(shares), _SHARES, _LEAST_LOGITS).astype(np.float32)
-    return least[np.searchsorted(levels, values, "right") - 1]
+    least = np.interp(np.maximum.accumulate(shares), _SHARES, _LEAST_LOGITS)
+    floors = np.linspace(*_FLOORS, len(levels)) - np.interp(thickness, *_THICK_SLICES)
+    return np.maximum(least, floors).astype(np.float32)[np.searchsorted(levels, values, "right") - 1]
 
 
 def vessel_mask(volume: np.ndarray, logits: np.ndarray, voxel: Sequence[float]) -> np.ndarray:
@@ -104,7 +108,7 @@ def vessel_mask(volume: np.ndarray, logits: np.ndarray, voxel: Sequence[float]) 
     mask = np.zeros(volume.shape, bool)
     if not (own > _SURE).any():
         return mask
-    least = _least_logits(values, own)
+    least = _least_logits(values, own, max(voxel))
     kept = own >= _SURE
     # A doubtful voxel needs a likelier neighbour, and must not be the blur beside a far brighter one.
     doubtful = np.flatnonzero(~kept & (own > np.minimum(least, 0)))
