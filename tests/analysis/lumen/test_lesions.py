@@ -81,3 +81,36 @@ def test_a_vessel_under_three_voxels_wide_is_not_graded():
 def test_few_segments_of_a_real_tree_have_a_severe_stenosis(shared, case):
     segments = measure_mask(shared / f"data/trees/topcow_ct_00{case}.nii.gz").segments
     assert (segments["stenosis_percent"] >= 50).mean() < 0.05
+
+
+def branch_of(radius, length):
+    """The row of a branch that leaves a wide trunk. Its `radius` is a function of the way from the axis."""
+
+    class Branched(Pipe):
+        def holds(self, places):
+            branch = Pipe(lambda x: radius(x + length / 2), length)
+            return Pipe(5, 40).holds(places) | branch.holds(places[..., [1, 0, 2]] - (length / 2, 0, 0))
+
+    segments = measured(Branched(length, 40), 0.6 * np.eye(3)).segments
+    return segments.loc[segments[["start_y_mm", "end_y_mm"]].max(axis=1).idxmax()]
+
+
+@pytest.mark.parametrize("end", [18, 28])
+def test_a_long_stenosis_at_the_origin_of_a_branch_is_graded_against_its_healthy_side(end):
+    branch = branch_of(lambda x: np.interp(x, [end, end + 3], [1, 2.5]), 48)
+    assert branch["stenosis_percent"] == pytest.approx(60, abs=7)
+    assert branch["stenosis_reference_mm"] == pytest.approx(5, abs=0.3)
+
+
+def test_a_step_with_too_short_a_healthy_side_is_left_empty():
+    assert np.isnan(branch_of(lambda x: np.interp(x, [20, 22], [1.2, 3]), 32)["stenosis_percent"])
+
+
+@pytest.mark.parametrize("radii", [(1, 2.5), (3, 1)])
+def test_a_branch_that_tapers_either_way_has_no_stenosis(radii):
+    assert branch_of(lambda x: np.interp(x, [5, 36], radii), 36)["stenosis_percent"] == 0
+
+
+def test_a_step_towards_a_free_end_is_left_empty():
+    pipe = Pipe(lambda x: np.interp(x, [0, 2], [3, 1.2]), 50)
+    assert np.isnan(measured(pipe, FINE).summary["stenosis_percent"])

@@ -16,7 +16,9 @@ _NOISE_DEVIATIONS = 5
 _ROUGHNESS_VOXELS = 5  # the lag over which roughness is judged
 _LEAST_SAMPLE = 20  # points to judge it on
 _REFERENCE_DIAMETERS = 4  # the length of the healthy stretch on each side
-_OSTIAL_DIAMETERS = 1.5  # a longer narrowing towards a junction is a taper
+_OSTIAL_DIAMETERS = 1.5  # a longer narrowing towards a junction is a taper, unless it ends in a step
+_STEP_DIAMETERS = 1.5  # the length within which a step falls by more than _TAPER
+_ABRUPT = 0.6  # a step's least share of the fall over three such lengths; a cone has a third to a half
 _TAPER = 0.3  # the most by which the reference exceeds the narrower side: more is a change of calibre
 _SHOULDER = 0.15  # of a lesion's depth: where it begins and ends
 
@@ -33,30 +35,80 @@ class Lesion(NamedTuple):
     length_mm: float
 
 
-def find_lesions(graph: Graph, sections: Sections, *, widenings: bool = False) -> list[Lesion]:
-    """The stenoses, or the widenings, of all segments.
+def find_lesions(graph: Graph, sections: Sections) -> tuple[list[Lesion], list[Lesion]]:
+    """The stenoses and the widenings of all segments.
 
     A stenosis is narrower than the vessel on both sides of it, or on one side if it lies at a junction. So a
-    taper is none, however steep, and nor is a vessel that fades out. A widening always needs both sides.
+    taper is none, and nor is a vessel that fades out. A widening always needs both sides.
     """
-    sign = -1 if widenings else 1
-    at_junction = (graph.degrees > 2).reshape(-1, 2) & (not widenings)
+    junctions = (graph.degrees > 2).reshape(-1, 2)
     measured = np.flatnonzero(sections.measured)
     noises = np.clip(_NOISE_DEVIATIONS * _roughness(graph, sections), *_NOISE_VOXELS) * sections.voxels
-    lesions = []
+    stenoses, widenings = [], []
     for points in np.split(measured, np.flatnonzero(np.diff(graph.segments[measured])) + 1):
         if len(points) < 3:
             continue
-        arc, profile = graph.arc[points], sign * sections.diameters[points]
-        noise = noises[points]
-        for bottom, level, open_side in _valleys(profile, noise, at_junction[graph.segments[points[0]]]):
-            course = _healthy_course(arc, profile, bottom, level, open_side, noise[bottom])
-            if course is None or abs(course[bottom]) < THINNEST_VOXELS * sections.voxels[points[bottom]]:
-                continue
-            depth, reference = course[bottom] - profile[bottom], abs(course[bottom])
-            start, end = _extent(arc, course - _SHOULDER * depth - profile, bottom)
-            lesions.append(Lesion(points[bottom], 100 * depth / reference, reference, end - start))
-    return lesions
+        arc, diameters, noise = graph.arc[points], sections.diameters[points], noises[points]
+        at_junction, thinnest = (
+            junctions[graph.segments[points[0]]],
+            THINNEST_VOXELS * sections.voxels[points],
+        )
+        narrow = list(_dips(arc, diameters, noise, thinnest, at_junction))
+        wide = list(_dips(arc, -diameters, noise, thinnest, np.zeros(2, bool)))
+        narrow += list(_steps(arc, diameters, noise, thinnest, at_junction, narrow + wide))
+        stenoses += [one._replace(point=points[one.point]) for one in narrow]
+        widenings += [one._replace(point=points[one.point]) for one in wide]
+    return stenoses, widenings
+
+
+def _dips(
+    arc: np.ndarray, profile: np.ndarray, noise: np.ndarray, thinnest: np.ndarray, at_junction: np.ndarray
+) -> Iterator[Lesion]:
+    """The valleys of one segment's profile that have a healthy course to be graded against."""
+    for bottom, level, open_side in _valleys(profile, noise, at_junction):
+        course = _healthy_course(arc, profile, bottom, level, open_side, noise[bottom])
+        if course is not None and abs(course[bottom]) >= thinnest[bottom]:
+            yield _graded(arc, profile, course, bottom)
+
+
+def _graded(arc: np.ndarray, profile: np.ndarray, course: np.ndarray, bottom: int) -> Lesion:
+    depth, reference = course[bottom] - profile[bottom], abs(course[bottom])
+    start, end = _extent(arc, course - _SHOULDER * depth - profile, bottom)
+    return Lesion(bottom, 100 * depth / reference, reference, end - start)
+
+
+def _steps(
+    arc: np.ndarray,
+    diameters: np.ndarray,
+    noise: np.ndarray,
+    thinnest: np.ndarray,
+    at_junction: np.ndarray,
+    known: list[Lesion],
+) -> Iterator[Lesion]:
+    """Towards each end, the deepest abrupt fall in diameter that is no flank of a `known` lesion.
+
+    It is graded if it leads to a junction and follows a healthy stretch. Otherwise its figures are NaN.
+    """
+    run = _STEP_DIAMETERS * diameters
+    for side, sign in enumerate((-1, 1)):
+        behind, low, ahead = (np.interp(arc + sign * runs * run, arc, diameters) for runs in (-1, 1, 2))
+        falls, room = diameters - low, np.abs(arc - arc[-side])
+        is_step = (falls > np.maximum(_TAPER * diameters, noise)) & (falls > _ABRUPT * (behind - ahead))
+        is_step &= at_junction[side] | (room > run + diameters / 2)  # a tip is no step
+        for one in known:
+            is_near = np.abs(arc - arc[one.point]) < one.length_mm + run
+            is_step &= ~is_near | (falls > 2 * one.reference_mm * one.percent / 100)
+        if not is_step.any():
+            continue
+        top = int(np.argmax(falls * is_step))
+        before = sign * (arc[top] - arc)
+        reference = np.median(diameters[(before >= 0) & (before <= _REFERENCE_DIAMETERS * diameters[top])])
+        if reference < thinnest[top] or reference - low[top] <= max(_TAPER * reference, noise[top]):
+            continue
+        bottom = int(np.where(before < 0, diameters, np.inf).argmin())
+        is_gradable = at_junction[side] and before.max() >= 2 * reference
+        course = np.full(len(arc), reference)
+        yield _graded(arc, diameters, course, bottom) if is_gradable else Lesion(bottom, *[np.nan] * 3)
 
 
 def _roughness(graph: Graph, sections: Sections) -> float:

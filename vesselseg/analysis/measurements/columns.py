@@ -79,7 +79,7 @@ def _segment_columns(tree: VesselTree, turns: np.ndarray) -> Columns:
 
 
 def _lesion_columns(tree: VesselTree, lesions: list[Lesion], prefix: str) -> Columns:
-    """Of each segment's worst. With none it is 0%, or undefined if no section could show one."""
+    """Of each segment's worst. With none it is 0%, or undefined if no section could show one or grade it."""
     graph = tree.graph
     points, percents, references, lengths = np.reshape(lesions, (-1, 4)).T
     points = points.astype(np.intp)

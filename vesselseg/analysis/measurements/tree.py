@@ -65,11 +65,8 @@ def trace_tree(
     moved_to = np.zeros(len(whole.points), np.intp)
     moved_to[sources] = np.arange(len(sources))
     stenoses, widenings = (
-        [
-            found._replace(point=moved_to[found.point])
-            for found in find_lesions(whole, sections, widenings=kind)
-        ]
-        for kind in (False, True)
+        [found._replace(point=moved_to[found.point]) for found in lesions]
+        for lesions in find_lesions(whole, sections)
     )
     return VesselTree(
         graph,
