@@ -6,7 +6,9 @@ from report_cases import GRID, bar, scan_of, write_cohort
 from vesselseg.cli.main import main
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
+from vesselseg.io.classes import Labels
 from vesselseg.io.formats.nifti import write_nifti
+from vesselseg.io.formats.slicer import write_segmentation
 from vesselseg.io.mask_records import CASE_TABLE, Summary, update_case_table
 from vesselseg.report.report import write_report
 
@@ -149,3 +151,21 @@ def test_warnings_of_prediction_are_shown_and_rank_first(tmp_path, page, caplog)
     (folder / CASE_TABLE).write_text("patient;age\nNA;50\n")
     assert write_report(scans, folder, page).done["NA"].reasons == []
     assert "warnings are left out" in caplog.text
+
+
+def test_slicers_segments_are_matched_by_name(tmp_path, page):
+    scans, _ = write_cohort(tmp_path, {"a": bar()})
+    files = tmp_path / "found.seg.nrrd", tmp_path / "true.seg.nrrd"
+    for file, artery, vein in zip(files, (1, 2), (2, 1), strict=True):
+        voxels = bar(value=artery) + bar(x=3, value=vein)
+        write_segmentation(file, voxels, GRID, Labels({"artery": artery, "vein": vein}))
+    (case,) = write_report(scans / "a_0000.nii.gz", files[0], page, references=files[1]).done.values()
+    assert {name: one["Dice"] for name, one in case.figures.by_class.items()} == {"artery": 1, "vein": 1}
+
+
+def test_a_dataset_json_near_the_masks_is_used_where_it_fits(tmp_path, page):
+    masks = {"a": bar() + bar(x=3, value=2), "other": bar(value=7)}
+    cohort = write_cohort(tmp_path, masks, labels={"background": 0, "artery": 1, "ignore": 2})
+    done = write_report(*cohort, page).done
+    assert (done["a"].figures.volume_mm3, done["a"].figures.classes) == (pytest.approx(432), ("artery",))
+    assert done["other"].figures.classes == ("Class 7",)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vesselseg.analysis.measurements.classes import read_classes
 from vesselseg.geometry.grid import Grid
 from vesselseg.io.classes import Labels
 from vesselseg.io.labels import read_labels
@@ -43,6 +44,7 @@ class _Arrays(NamedTuple):
     scan: np.ndarray | None
     mask: np.ndarray
     reference: np.ndarray | None
+    labels: Labels | None
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class CardMaker:
         arrays = self._read(self.cases[case])
         with ThreadPoolExecutor(1) as beside:
             measured = beside.submit(self._measure, arrays)
-            scene = make_scene(*arrays, labels=self.labels, window=self.window)
+            scene = self._scene(arrays)
             panels = pack_panels(scene, _PICTURES_BUDGET / len(self.cases))
             volume = self._volume(scene, with_scan and scene.scan is not None)
         legends = {overlay.name: overlay.legend for overlay in scene.overlays}
@@ -69,13 +71,16 @@ class CardMaker:
         return Card(figures, facts, panels, legends, volume, vessels, scene.grid.is_microscopic)
 
     def _measure(self, arrays: _Arrays) -> tuple[Figures, dict[str, Any]]:
-        measurement = measure_vessels(arrays.grid, arrays.mask, self.labels)
-        figures = figures_of(arrays.grid, arrays.mask, arrays.reference, self.labels, measurement)
+        measurement = measure_vessels(arrays.grid, arrays.mask, arrays.labels)
+        figures = figures_of(arrays.grid, arrays.mask, arrays.reference, arrays.labels, measurement)
         return figures, pack_vessels(measurement, arrays.grid, _VESSELS_BUDGET / len(self.cases))
 
     def volume_with_scan(self, case: str) -> dict[str, Any]:
-        scene = make_scene(*self._read(self.cases[case]), labels=self.labels, window=self.window)
-        return self._volume(scene, True)
+        return self._volume(self._scene(self._read(self.cases[case])), True)
+
+    def _scene(self, arrays: _Arrays) -> Scene:
+        grid, scan, mask, reference, labels = arrays
+        return make_scene(grid, scan, mask, reference, labels=labels, window=self.window)
 
     def _volume(self, scene: Scene, with_scan: bool) -> dict[str, Any]:
         budget = _MASKS_BUDGET / len(self.cases) + with_scan * _SCAN_BUDGET
@@ -84,9 +89,13 @@ class CardMaker:
     def _read(self, files: CaseFiles) -> _Arrays:
         scan = read_scan(files.scan, channel=self.channel) if files.scan and self.scan_data else None
         grid = scan.grid if scan else read_grid(files.scan) if files.scan else None
-        mask = read_labels(files.prediction, labels=self.labels, onto=grid)
-        truth = read_labels(files.reference, labels=self.labels, onto=mask.grid) if files.reference else None
-        return _Arrays(mask.grid, scan.voxels if scan else None, mask.voxels, truth.voxels if truth else None)
+        labels, truth = self.labels, None
+        if files.reference:  # read as `evaluate` does, and else as `measure` does
+            mask = read_labels(files.prediction, labels=labels, onto=grid)
+            truth = read_labels(files.reference, labels=labels, onto=mask.grid).voxels
+        else:
+            mask, labels = read_classes(files.prediction, None, labels, needs_zero=True, onto=grid)
+        return _Arrays(mask.grid, scan.voxels if scan else None, mask.voxels, truth, labels)
 
 
 def length_unit(is_microscopic: bool) -> tuple[str, int]:

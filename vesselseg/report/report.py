@@ -13,6 +13,7 @@ from vesselseg.errors import InputError, listed, unknown_name
 from vesselseg.io.cases import refuse_overwriting
 from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike, printable, write_text
+from vesselseg.io.formats.slicer import labels_by_name
 from vesselseg.report.cards import Card, CardMaker
 from vesselseg.report.figures import Figures
 from vesselseg.report.page import holds_scan_data, render_page
@@ -57,7 +58,8 @@ def write_report(
     references : path, optional
         True labels, which add scores and a picture of the errors.
     labels : Labels or path, optional
-        The classes, or a dataset.json that names them. By default the one beside the references' folder.
+        The classes, or a dataset.json that names them. By default the one beside the references' folder,
+        or with no references the one beside the masks or their folder.
     view : sequence of str, optional
         The cases whose scans the slice viewer holds. By default the first three of the table.
     window : (float, float), optional
@@ -77,8 +79,10 @@ def write_report(
     pairing = pair_cases(scans, predictions, references)
     _check_call(output, pairing, view, scan_data)
     _warn_of_unpaired(pairing, references is not None)
-    reference = next((files.reference for files in pairing.cases.values() if files.reference), None)
-    declared = find_labels(labels, reference or pairing.inputs[0]) if labels or reference else None
+    truths = [files.reference for files in pairing.cases.values() if files.reference]
+    declared = find_labels(labels, (truths or pairing.inputs)[0]) if labels or truths else None
+    if truths and not declared:
+        declared = labels_by_name(truths, [files.prediction for files in pairing.cases.values()])
     maker = CardMaker(pairing.cases, declared, window, scan_data, channel)
     if view is None and len(pairing.cases) <= _SCANS_IN_VIEWER:
         view = list(pairing.cases)

@@ -10,7 +10,9 @@ from safetensors.numpy import save_file
 from vesselseg.analysis.metrics.evaluation import evaluate
 from vesselseg.cli.main import main
 from vesselseg.errors import InputError
+from vesselseg.geometry.grid import Grid
 from vesselseg.io.classes import Labels
+from vesselseg.io.formats.slicer import write_segmentation
 
 AFFINE = np.diag([0.5, 0.5, 2, 1])
 
@@ -130,3 +132,30 @@ def test_nnunets_masks_get_their_known_scores(shared):
     means = evaluate(references, data / "nnunet_masks/BrainMRA").foreground_mean
     assert means[["Dice", "clDice"]].tolist() == pytest.approx([0.888, 0.813], abs=5e-4)
     assert means[["pieces_pred", "pieces_ref"]].tolist() == pytest.approx([216, 16], abs=0.5)
+
+
+def save_segments(path, *names):
+    """The artery is always the first half of the bar, whatever its number."""
+    voxels = bar(0, 10, 1 + names.index("artery")) + bar(10, 20, 2 - names.index("artery"))
+    labels = Labels({name: value for value, name in enumerate(names, 1)})
+    write_segmentation(path, voxels, Grid(voxels.shape, AFFINE), labels)
+    return path
+
+
+def test_slicers_segments_are_matched_by_name_with_no_dataset_json(tmp_path):
+    save_segments(tmp_path / "true/a.seg.nrrd", "artery", "vein")
+    save_segments(tmp_path / "true/b.seg.nrrd", "Vein", "artery")
+    for case in "ab":
+        save_segments(tmp_path / f"found/{case}.seg.nrrd", "vein", "artery")
+    table = evaluate(tmp_path / "true", tmp_path / "found").table
+    assert table[["name", "Dice"]].to_numpy().tolist() == [["artery", 1], ["vein", 1]] * 2
+
+    numbered = save(tmp_path / "numbered/a.nii.gz", bar() + bar(10, 20, 2))
+    assert evaluate(tmp_path / "true/a.seg.nrrd", numbered).table["Dice"].tolist() == [1, 1]
+    save(tmp_path / "numbered/b.nii.gz", bar())
+    with pytest.raises(InputError, match="number their segments differently"):
+        evaluate(tmp_path / "true", numbered.parent)
+    unnamed = tmp_path / "unnamed.seg.nrrd"
+    write_segmentation(unnamed, bar(), Grid(bar().shape, AFFINE), Labels({"Segment_1": 1, "Segment_2": 2}))
+    with pytest.raises(InputError, match="No segment is named alike"):
+        evaluate(tmp_path / "true/a.seg.nrrd", unnamed)

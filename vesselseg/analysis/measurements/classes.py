@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from vesselseg.errors import InputError, unknown_name
+from vesselseg.geometry.grid import Grid
 from vesselseg.io.classes import HIGHEST_CLASS, Labels
 from vesselseg.io.files import PathLike, printable
 from vesselseg.io.labels import as_labels, read_labels
@@ -29,7 +30,12 @@ def declared_labels(labels: Labels | PathLike) -> Labels:
 
 
 def read_classes(
-    mask: Any, affine: np.ndarray | None, labels: Labels | PathLike | None, *, needs_zero: bool
+    mask: Any,
+    affine: np.ndarray | None,
+    labels: Labels | PathLike | None,
+    *,
+    needs_zero: bool,
+    onto: Grid | None = None,
 ) -> tuple[Scan, Labels | None]:
     """A label map and its classes: `labels`, or else those of a dataset.json beside the file or its folder.
 
@@ -37,16 +43,16 @@ def read_classes(
     """
     declared = None if labels is None else declared_labels(labels)
     if declared or affine is not None or not isinstance(mask, str | os.PathLike):
-        return as_labels(mask, affine, labels=declared), declared
+        return as_labels(mask, affine, labels=declared, onto=onto), declared
     folders = Path(os.path.normpath(Path(mask).absolute())).parents[:2]
     nearby = next((file for folder in folders if (file := folder / "dataset.json").is_file()), None)
     if nearby is None:
-        return read_labels(mask, needs_zero=needs_zero), None
+        return read_labels(mask, onto=onto, needs_zero=needs_zero), None
     declared = declared_labels(nearby)
     try:
-        return read_labels(mask, labels=declared), declared
+        return read_labels(mask, labels=declared, onto=onto), declared
     except InputError as misfit:
-        scan = read_labels(mask, needs_zero=needs_zero)
+        scan = read_labels(mask, onto=onto, needs_zero=needs_zero)
         if declared.ignore is not None and (scan.voxels == declared.ignore).any():
             raise
         logger.warning("%s does not name the classes. %s", printable(nearby), misfit)

@@ -31,6 +31,7 @@ from vesselseg.io.alignment import align
 from vesselseg.io.cases import Cases, files_in, refuse_overwriting
 from vesselseg.io.classes import Labels
 from vesselseg.io.files import PathLike, naming, printable, write_json
+from vesselseg.io.formats.slicer import labels_by_name
 from vesselseg.io.labels import read_labels
 from vesselseg.io.model_paths import find_model_files
 from vesselseg.io.results import make_way_for_table
@@ -72,7 +73,7 @@ def evaluate(
         A folder for summary.json and metrics.csv. Without it, nothing is written.
     labels : path, optional
         A dataset.json, which names the classes and the ignore label. The default is the one beside the
-        references' folder. Without any, the classes are the numbers that occur.
+        references' folder. Without any, the classes are Slicer's segments, or the numbers that occur.
     masks : path, optional
         Voxels outside these masks are not scored: one file, or a folder with one for each case.
     model : path, optional
@@ -90,7 +91,9 @@ def evaluate(
     if tolerance_mm is not None and not 0 <= tolerance_mm < math.inf:
         raise InputError(f"The tolerance is a distance of 0 mm or more, not {tolerance_mm}.")
     truths, guesses = _paired(references, predictions, skip_missing)
-    declared = find_labels(labels, files_in(truths)[0])
+    declared = find_labels(labels, files_in(truths)[0]) or labels_by_name(
+        truths.sound.values(), guesses.only(truths).sound.values()
+    )
     regions = Regions(masks)
     parameters = None if model is None else count_parameters(model)
     files = [] if output is None else _output_files(Path(output))

@@ -2,16 +2,17 @@
 
 import colorsys
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from vesselseg.errors import InputError
+from vesselseg.errors import InputError, listed
 from vesselseg.geometry.grid import Grid
 from vesselseg.io.classes import Labels
-from vesselseg.io.files import PathLike, atomic_path
+from vesselseg.io.files import PathLike, atomic_path, printable
 from vesselseg.io.formats.headers import LPS_TO_RAS, MM_PER_UNIT, Stored
 from vesselseg.io.formats.itk import read_layers
 from vesselseg.io.formats.text_headers import read_text_header
@@ -106,6 +107,48 @@ def read_segmentation(path: Path, segments: list[Segment], labels: Labels | None
                 )
             flat[where] = number
     return voxels, grid
+
+
+def labels_by_name(references: Collection[Path], predictions: Collection[Path]) -> Labels | None:
+    """The classes that the files' segments name, for comparing them when no dataset.json does.
+
+    None if they go by number: no file has several segments, or some files have only numbers.
+    """
+    files: dict[Path, list[Segment]] = {}
+    for path in (*references, *predictions):
+        with suppress(InputError, OSError):  # its case fails when it is read
+            files[path] = [one for one in read_segments(path) if plain_name(one.name) != "background"]
+    if all(len({plain_name(one.name) for one in segments}) < 2 for segments in files.values()):
+        return None
+    spellings: dict[str, str] = {}
+    pairs = dict.fromkeys(
+        (spellings.setdefault(plain_name(one.name), one.name), number or 0)
+        for segments in files.values()
+        for one, number in zip(segments, _class_numbers(segments, None), strict=True)
+    )
+    numbers = dict(pairs.keys())
+    agree = len(pairs) == len(numbers) == len(set(numbers.values()))
+    if numbered := [path for path, segments in files.items() if not segments]:
+        if agree:
+            return None
+        raise InputError(
+            printable(
+                f"The Slicer files number their segments differently ({listed(numbers)}), and {numbered[0]} "
+                "has only numbers. Pair names and numbers in a dataset.json."
+            )
+        )
+    true, found = (
+        {spellings[plain_name(one.name)] for path in side for one in files.get(path, ())}
+        for side in (references, predictions)
+    )
+    if true and found and not true & found:
+        raise InputError(
+            printable(
+                f"No segment is named alike in the references ({listed(true)}) and the predictions "
+                f"({listed(found)}). Rename them in Slicer."
+            )
+        )
+    return Labels(names=numbers if agree else {name: value for value, name in enumerate(numbers, 1)})
 
 
 def read_union(path: Path) -> tuple[np.ndarray, Grid]:
