@@ -119,7 +119,7 @@ def test_a_project_of_version_1_opens_whole(project):
     assert opened.model_is_current()
     assert list(status.cases.state) == ["accepted", "handed out", "finished"]
     assert status.rounds[["drafts_by", "accepted", "added"]].to_numpy().tolist() == [
-        ["filter", 1, 1],
+        ["built-in", 1, 1],
         ["HessNetTrainer", 0, 0],
     ]
     assert (cohort_of(opened).distances[0] > 0).tolist() == [False, False, True]

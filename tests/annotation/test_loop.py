@@ -32,6 +32,7 @@ from vesselseg import (
     predict,
 )
 from vesselseg.annotation.advice import next_steps
+from vesselseg.annotation.editor.sources import ProjectSource
 from vesselseg.annotation.project.folder import read_project
 from vesselseg.annotation.project.state import Round, Training
 from vesselseg.classical.regions import Regions
@@ -129,7 +130,7 @@ def test_the_built_in_model_drafts_and_finishes_until_another_beats_it(tmp_path)
     for case, mask in (("b", read_project(project).draft("b")), ("c", final)):
         expected = draft_scan(scans / f"{case}.nii.gz", dark=True).mask
         assert expected.any() and np.array_equal(voxels_of(mask), expected)
-    assert column(project, "origin")["b"] == "filter"
+    assert column(project, "origin")["b"] == "built-in"
     assert list(pd.read_csv(final.parent / "origins.csv").rest_by_model[1:]) == ["built-in"] * 2
 
 
@@ -239,6 +240,10 @@ def test_finish_keeps_to_a_mask_that_was_corrected_after_next(tmp_path, monkeypa
     opened.save()
     assert list(annotate_next(project).done) == ["b"]
     assert voxels_of(opened.prediction("b")).all()
+    assert (ProjectSource(project).read("b")[1].probability == 255).all()
+    first = ProjectSource(project).read("a")[1]
+    assert np.median(first.probability[first.mask > 0]) > 127 > np.median(first.probability)
+    assert first.probability[first.mask == 0].any()
 
     corrected = np.indices(SHAPE)[0] >= 10
     write_nifti(project / "brain_masks" / "b.nii.gz", corrected, opened.grid("b"))

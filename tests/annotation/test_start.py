@@ -20,7 +20,7 @@ from vesselseg.geometry.grid import Grid
 from vesselseg.io.classes import Labels
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.scans import read_scan
-from vesselseg.pretrained.draft import draft
+from vesselseg.pretrained.draft import Draft, draft
 
 
 def test_start_covers_the_clusters_or_keeps_to_one(tmp_path):
@@ -92,7 +92,7 @@ def test_labels_and_masks_are_taken_in(tmp_path):
     assert list(
         annotate_start(project, scans, labels=tmp_path / "labels", masks=tmp_path / "mask.nii.gz").done
     ) == ["b"]
-    assert column(project, "origin") == {"a": "imported", "b": "filter"}
+    assert column(project, "origin") == {"a": "imported", "b": "built-in"}
     assert np.array_equal(voxels_of(project / "labelsTr" / "a.nii.gz"), np.where(mask, tube_scan(0)[1], 2))
     drafted = voxels_of(project / "to_correct" / "b" / "b.seg.nrrd")
     assert drafted[mask].any() and not drafted[~mask].any()
@@ -164,3 +164,17 @@ def test_a_busy_or_foreign_folder_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("vesselseg.annotation.project.folder._PATIENCE_SECONDS", 0)
     with locked(project), pytest.raises(InputError, match="Another command"):
         annotate_start(project, scans)
+
+
+def test_start_drafts_on_the_device_that_is_asked_for(tmp_path, monkeypatch):
+    devices = []
+
+    def draft_scan(scan, *, device, **_):
+        devices.append(device)
+        return Draft(np.zeros(scan.grid.shape, np.uint8), np.zeros(scan.grid.shape), scan.grid)
+
+    monkeypatch.setattr("vesselseg.annotation.drafting.draft_scan", draft_scan)
+    assert (
+        main(["annotate", "start", tmp_path / "p", "-i", write_scans(tmp_path, [1]), "--device", "cpu"]) == 0
+    )
+    assert devices == ["cpu"]

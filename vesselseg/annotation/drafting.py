@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from vesselseg.annotation.project.folder import Project
 from vesselseg.annotation.project.state import BUILT_IN
 from vesselseg.annotation.selection.uncertainty import MaskUncertainty, estimate_uncertainty
 from vesselseg.inference.model import Prediction
+from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.scans import Scan
 from vesselseg.postprocessing.segmentation import CERTAIN
 from vesselseg.pretrained.draft import draft_scan
@@ -21,6 +23,8 @@ logger = logging.getLogger(__name__)
 class Drafter:
     segment: Callable[[str, Scan, bool], Prediction]  # case, scan, whether to give probabilities
     threshold: float
+    probabilities_file: Callable[[str], Path]  # by case, where to keep them for the editor
+    refuses_by_rule: bool = False  # then nothing outside its draft is in doubt
 
     def mask(self, case: str, scan: Scan) -> np.ndarray:
         return self.segment(case, scan, False).mask
@@ -30,6 +34,12 @@ class Drafter:
         for warning in found.warnings:
             logger.warning("%s: %s", case, warning)
         probabilities = np.asarray(found.probabilities)
+        vessel = probabilities
+        if vessel.ndim == 4:
+            vessel = vessel.sum(axis=3, dtype=np.uint16).clip(max=CERTAIN).astype(np.uint8)
+        write_nifti(self.probabilities_file(case), vessel, found.grid, scale=1 / CERTAIN)
+        if self.refuses_by_rule:
+            probabilities = probabilities * (found.mask != 0)
         return found.mask, estimate_uncertainty(found.mask, probabilities, self.threshold, found.grid)
 
 
@@ -44,7 +54,7 @@ def load_drafter(project: Project, number: int, device: str) -> Drafter:
         region = project.region(case, scan)
         return model.segment(model.prepare([scan], case), region=region, probabilities=probabilities)
 
-    return Drafter(segment, model.postprocessing.threshold)
+    return Drafter(segment, model.postprocessing.threshold, project.predicted_probabilities)
 
 
 def _built_in_drafter(project: Project, device: str) -> Drafter:
@@ -60,8 +70,8 @@ def _built_in_drafter(project: Project, device: str) -> Drafter:
             device=device,
         )
         as_bytes = None
-        if found.vesselness is not None:  # what lies outside the draft was refused by rule, and not in doubt
-            as_bytes = (found.vesselness * CERTAIN + 0.5).astype(np.uint8) * found.mask
+        if found.vesselness is not None:
+            as_bytes = (found.vesselness * CERTAIN + 0.5).astype(np.uint8)
         return Prediction(found.mask * first_class, found.grid, as_bytes, [], found.warnings)
 
-    return Drafter(segment, 0.5)
+    return Drafter(segment, 0.5, project.predicted_probabilities, refuses_by_rule=True)

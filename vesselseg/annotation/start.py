@@ -39,6 +39,7 @@ def annotate_start(
     brain_mask: str | None = None,
     dark: bool = False,
     channel: int | str | None = None,
+    device: str = "auto",
 ) -> Outcome[Path]:
     """Copy scans into a project, cluster them, and hand out the first drafts.
 
@@ -72,6 +73,8 @@ def annotate_start(
         Whether the vessels are darker than their surroundings. The project remembers it.
     channel : int or str, optional
         Of scans that hold several channels, the one to take: its number, from 1, or its name.
+    device : str
+        "auto", "cpu", "cuda", "cuda:N" or "mps".
 
     Returns
     -------
@@ -111,7 +114,7 @@ def annotate_start(
         failed = _import_labels(opened, given) | failed
         opened.confine(cluster)
         chosen = asked_for(opened, cases) if cases else _first_batch(opened, count)
-        outcome = _hand_out_drafts(opened, chosen, dark=dark)
+        outcome = _hand_out_drafts(opened, chosen, dark=dark, device=device)
         return Outcome(outcome.done, failed | outcome.failed)
 
 
@@ -184,7 +187,7 @@ def _first_batch(project: Project, count: int) -> list[str]:
     return cohort_of(project).representatives(project.waiting(), count - len(project.batch()))
 
 
-def _hand_out_drafts(project: Project, cases: Sequence[str], *, dark: bool) -> Outcome[Path]:
+def _hand_out_drafts(project: Project, cases: Sequence[str], *, dark: bool, device: str) -> Outcome[Path]:
     is_under_way = bool(project.labelled() or project.batch())  # until then, a wrong --dark can be taken back
     project.state.dark = dark or (project.state.dark and is_under_way)
     project.save()
@@ -192,4 +195,4 @@ def _hand_out_drafts(project: Project, cases: Sequence[str], *, dark: bool) -> O
         return Outcome()
     from vesselseg.annotation.drafting import load_drafter
 
-    return hand_out(project, cases, load_drafter(project, project.drafted_by, "auto").draft)
+    return hand_out(project, cases, load_drafter(project, project.drafted_by, device).draft)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from vesselseg.annotation.project.folder import Project, read_project
 from vesselseg.annotation.project.saved import saved_files
 from vesselseg.annotation.project.scan_faults import check_scans
-from vesselseg.annotation.project.state import drafter_name
+from vesselseg.annotation.project.state import BUILT_IN, drafter_name
 from vesselseg.errors import listed
 from vesselseg.io.files import PathLike
 
@@ -57,7 +57,10 @@ def annotate_status(project: PathLike) -> Status:
     warn_of_unused(opened, edits=False)
     rows = [_case_row(opened, case) for case in opened.state.cases]
     cases = pd.DataFrame(rows, columns=list(_CASE_TYPES)).astype(_CASE_TYPES)
-    models = [("filter", 0), *((one.training.trainer, len(one.labels)) for one in opened.state.rounds)]
+    models = [
+        (drafter_name(BUILT_IN), 0),
+        *((one.training.trainer, len(one.labels)) for one in opened.state.rounds),
+    ]
     chosen = map(opened.drafter_of, range(opened.round + 1))
     makers = [(drafter_name(number), *models[number]) for number in chosen]
     totals = cases.groupby("round").agg(
@@ -103,4 +106,6 @@ def _case_row(project: Project, case: str) -> dict[str, object]:
         row["origin"] = "model"
     if record.handout and project.is_taken(case):
         row |= record.handout.model_dump(exclude={"seen", "drafted_by"})
+        if record.handout.drafted_by == BUILT_IN:  # the drafts of 0.2.0 have no number, and were a filter's
+            row["origin"] = drafter_name(BUILT_IN)
     return row | (record.label.model_dump() if record.label else {})

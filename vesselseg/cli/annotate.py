@@ -77,6 +77,7 @@ def _start_flags(parser: ArgumentParser) -> None:
     add_modality(parser)
     add("--dark", action="store_true", help="vessels are darker than their surroundings")
     add_mask_flags(parser)
+    add_device(parser)
 
 
 def _edit_flags(parser: ArgumentParser) -> None:

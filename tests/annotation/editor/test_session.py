@@ -21,11 +21,13 @@ from editor_cases import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vesselseg import annotate_accept, annotate_status
+from vesselseg import annotate_accept, annotate_start, annotate_status
 from vesselseg.annotation.editor.actions import Action
 from vesselseg.annotation.editor.messages import changes, greys, whole_case
 from vesselseg.annotation.editor.session import Session
 from vesselseg.annotation.editor.sources import MaskSource, ProjectSource
+from vesselseg.annotation.project.folder import open_project
+from vesselseg.annotation.project.handout import hand_out
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.io.formats.nifti import write_nifti
@@ -246,3 +248,13 @@ def test_every_tool_works_or_says_why_not_on_a_degenerate_case(tmp_path, shape, 
                 session.act(UNDO)
     session.close()
     assert (read_labels(session.case.target).voxels == value).all()
+
+
+def test_a_ct_project_shows_calcium_brighter_than_dense_contrast(tmp_path):
+    scan = np.select([BLOB, TRUNK, BRANCH], [1500, 900, -100], 40).astype(np.int16)  # cropped: no air
+    write_nifti(tmp_path / "scans" / "a.nii.gz", flipped(scan), GRID)
+    annotate_start(tmp_path / "study", tmp_path / "scans", count=0, modality="CTA")
+    with open_project(tmp_path / "study") as project:
+        hand_out(project, ["a"], lambda *_: (flipped(TRUNK).astype(np.uint8), None))
+    shown = np.frombuffer(greys(edited(ProjectSource(tmp_path / "study")).volume), np.uint8)
+    assert np.unique(shown).tolist() == [13, 31, 140, 217]  # from -200 to 1800 HU

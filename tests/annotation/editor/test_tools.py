@@ -201,3 +201,11 @@ def test_places_are_the_early_end_and_the_loose_pieces_and_what_a_model_doubts()
     first = find_places(tree(probability=(255 * DRAFT + 110 * MISSED).astype(np.uint8)))[0]
     assert MISSED[first.point] and "missed" in first.question
     assert find_places(tree(np.zeros(SHAPE))) == find_places(tree(np.ones(SHAPE))) == []
+
+
+def test_doubt_is_judged_by_the_threshold_that_made_the_mask():
+    probability = (255 * DRAFT).astype(np.uint8)
+    probability[binary_dilation(TRUNK) & ~DRAFT] = 20
+    probability[BRANCH | TWIG], probability[MISSED & ~DRAFT] = 30, 18
+    places = find_places(tree(probability=probability))
+    assert any(MISSED[place.point] and "missed" in place.question for place in places)

@@ -12,11 +12,11 @@ from vesselseg.annotation.editor.history import Step
 from vesselseg.annotation.editor.session import Session
 from vesselseg.annotation.editor.volume import Volume
 from vesselseg.io.files import printable
-from vesselseg.io.modality import guess_modality
+from vesselseg.io.modality import guess_modality, is_ct
 from vesselseg.report.packing import describe_grid
 from vesselseg.report.scene import Window, class_colour, to_grey
 
-_CT_RANGE = (-200, 820)  # Hounsfield units, at 4 to a grey level
+_CT_RANGE = (-200, 820)  # Hounsfield units, at 4 to a grey level; dense contrast widens it
 _IGNORE_COLOUR = "#808080"
 
 
@@ -85,11 +85,13 @@ def _message(session: Session, about: dict[str, Any], keys: np.ndarray) -> bytes
 
 def _grey_range(volume: Volume) -> Window:
     """The scan values that become the greys 0 and 255. Vessels are too rare to count among all voxels."""
-    if guess_modality(volume.scan) == "CT":
-        return _CT_RANGE
+    vessels = volume.samples[0]
+    if is_ct(volume.modality or guess_modality(volume.scan) or ""):
+        contrast = float(np.percentile(vessels, 90)) if len(vessels) else 0
+        return _CT_RANGE[0], max(_CT_RANGE[1], 2 * contrast)  # with room above for calcium
     everywhere = volume.scan[tuple(slice(None, None, max(size // 64, 1)) for size in volume.shape)]
     ranges = [np.percentile(everywhere, [0.5, 99.95])]
-    if len(vessels := volume.samples[0]):
+    if len(vessels):
         ranges.append(np.percentile(vessels, [5, 95]))
     return float(np.min(ranges)), float(np.max(ranges))
 

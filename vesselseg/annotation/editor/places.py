@@ -9,13 +9,14 @@ from scipy.ndimage import map_coordinates
 
 from vesselseg.analysis.graph.structure import Graph
 from vesselseg.analysis.sparse.arrays import means_by, norm, ranks_by, unit
-from vesselseg.analysis.sparse.voxels import STEPS
+from vesselseg.analysis.sparse.voxels import FACE_STEPS, STEPS
 from vesselseg.annotation.editor.branches import pieces_of
 from vesselseg.annotation.editor.volume import Point, Volume
 from vesselseg.annotation.selection.uncertainty import estimate_uncertainty
 from vesselseg.geometry.grid import Grid
 
 _OF_EACH_KIND = 40
+_SAMPLE = 20_000
 _APART = 6  # of the finest voxels, between two places
 _MOST_THINNED = 400_000  # voxels; a larger mask is no tree, or would take seconds
 _AHEAD = (2, 3.5, 5)  # of the finest voxels, beyond a vessel's end
@@ -42,7 +43,11 @@ def find_places(volume: Volume, uncertain: Sequence[Place] = ()) -> list[Place]:
         The most important first, and none beside another.
     """
     keys = volume.vessel_keys()
-    kinds = [uncertain or _uncertain_places(volume), _early_ends(volume, keys), _loose_pieces(volume, keys)]
+    kinds = [
+        uncertain or _uncertain_places(volume, keys),
+        _early_ends(volume, keys),
+        _loose_pieces(volume, keys),
+    ]
     size = np.array(volume.spacing) / min(volume.spacing)
     places: list[Place] = []
     for place in filter(None, chain(*zip_longest(*kinds))):
@@ -51,14 +56,25 @@ def find_places(volume: Volume, uncertain: Sequence[Place] = ()) -> list[Place]:
     return places
 
 
-def _uncertain_places(volume: Volume) -> list[Place]:
+def _uncertain_places(volume: Volume, keys: np.ndarray) -> list[Place]:
     if volume.probability is None:
         return []
     grid = Grid(volume.shape[::-1], np.diag([*volume.spacing[::-1], 1]))  # transposed, as scans are stored
-    uncertainty = estimate_uncertainty(volume.mask.T, volume.probability.T, 0.5, grid)
+    threshold = _threshold(volume, volume.probability, keys)
+    uncertainty = estimate_uncertainty(volume.mask.T, volume.probability.T, threshold, grid)
     return [
         Place(place.voxel[::-1], f"The model is unsure: {place.question}") for place in uncertainty.places
     ]
+
+
+def _threshold(volume: Volume, probability: np.ndarray, keys: np.ndarray) -> float:
+    """The model's, which no file holds: the level that best tells the mask from the voxels that touch it."""
+    keys = keys[:: len(keys) // _SAMPLE + 1]
+    rim = volume.free(volume.keys_of((volume.points_of(keys)[:, None] + FACE_STEPS).reshape(-1, 3)))
+    inside, outside = (np.bincount(probability.take(part), minlength=256) for part in (keys, rim))
+    errors = np.cumsum(inside - outside)[:-1]  # less a constant, for a threshold just above each byte
+    best = (np.flatnonzero(errors == errors.min()) + 0.5) / 255
+    return float(best[np.abs(best - 0.5).argmin()])
 
 
 def _loose_pieces(volume: Volume, keys: np.ndarray) -> list[Place]:

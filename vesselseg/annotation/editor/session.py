@@ -74,7 +74,9 @@ class Session:
         mask = layout.apply(arrays.mask).astype(
             np.promote_types(case.labels.dtype, arrays.mask.dtype), order="C"
         )
-        self.volume = Volume(scan, mask, self.grid.spacing, probability, region, case.labels.ignore)
+        self.volume = Volume(
+            scan, mask, self.grid.spacing, probability, region, case.labels.ignore, case.modality
+        )
         self._ending = split_ending(case.target.name)[1]
         self._digest = content_digest(case.target) if case.target.exists() else ""
         self._catch_up()

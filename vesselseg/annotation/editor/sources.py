@@ -66,6 +66,7 @@ class Case:
     uncertain: Sequence[Place] = ()
     has_checked_region: bool = False  # from another program, or from an earlier accept
     notice: str = ""
+    modality: str | None = None
 
 
 class Source(Protocol):
@@ -137,7 +138,7 @@ class ProjectSource:
             for path in files_below(case_folder)
             if path.name.endswith(".mrk.json") and path != regions_file
         ]
-        probability = read_probability(project.draft(name).with_name("probabilities.nii.gz"), grid)
+        probability = read_probability(project.probabilities(name), grid)
         arrays = Arrays(scan.result().voxels, mask, probability, project.region(name, scan.result()))
         case = Case(
             grid=grid,
@@ -148,6 +149,7 @@ class ProjectSource:
             unwritten_mark=case_folder / _UNWRITTEN,
             uncertain=_read_places(case_folder / PLACES_TABLE),
             has_checked_region=bool(label and label.region) or any(map(read_rois, others)),
+            modality=project.state.setup.modality,
         )
         return case, arrays
 

@@ -35,6 +35,8 @@ class Volume:
         Where vessels may be added.
     ignore : int, optional
         The class number that marks unlabelled voxels, and so no vessel.
+    modality : str, optional
+        Such as "CT". Without it, the scan's values decide.
     """
 
     scan: np.ndarray
@@ -43,6 +45,7 @@ class Volume:
     probability: np.ndarray | None = None
     region: np.ndarray | None = None
     ignore: int | None = None
+    modality: str | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:

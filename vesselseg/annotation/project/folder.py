@@ -85,6 +85,10 @@ class Project:
     def draft(self, case: str) -> Path:
         return self.history(case) / "draft.nii.gz"
 
+    def probabilities(self, case: str) -> Path:
+        """Those behind the draft, for the editor. Release 0.2.0 kept none."""
+        return self.history(case) / "probabilities.nii.gz"
+
     def model(self, number: int) -> Path:
         return self.folder / "models" / f"round_{number}.safetensors"
 
@@ -97,6 +101,9 @@ class Project:
         """Its name changes with the scan and with the masks that confine it."""
         stamp = file_stamp([self.scan(case), self.own_mask(case), self.brain_mask(case)])
         return self.predictions / f"{case}_{stamp}{ending}"
+
+    def predicted_probabilities(self, case: str) -> Path:
+        return self.predictions / "probabilities" / self.prediction(case).name
 
     def grid(self, case: str) -> Grid:
         return read_grid(self.scan(case))

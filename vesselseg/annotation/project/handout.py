@@ -12,6 +12,7 @@ from vesselseg.annotation.project.folder import Project
 from vesselseg.annotation.project.state import BUILT_IN, Handout
 from vesselseg.batch import Outcome, run_cases
 from vesselseg.errors import InputError
+from vesselseg.io.files import copy_file
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.scans import Scan, read_scan
 
@@ -44,6 +45,10 @@ def hand_out(project: Project, cases: Sequence[str], make_draft: MakeDraft) -> O
         scan = read_scan(project.scan(case))
         draft, doubt = make_draft(case, scan)
         write_nifti(project.draft(case), draft, scan.grid)
+        if project.predicted_probabilities(case).exists():
+            copy_file(project.predicted_probabilities(case), project.probabilities(case))
+        else:  # any that are there belong to an earlier draft
+            project.probabilities(case).unlink(missing_ok=True)
         return Handout(
             round=project.round,
             origin="filter" if project.drafted_by == BUILT_IN else "model",
