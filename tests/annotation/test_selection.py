@@ -85,12 +85,22 @@ def test_a_faint_branch_matters_more_than_an_unsure_wall():
     probabilities = np.zeros(GRID.shape, np.uint8)
     probabilities[:, 8:13, 8:13] = 100
     probabilities[:, 9:12, 8:13] = 255
-    probabilities[25:31, 28, 28] = 120
+    probabilities[28, 10, 13:24] = 120
     doubt = estimate_uncertainty((probabilities > 127).view(np.uint8), probabilities, 0.5, GRID)
-    assert doubt.places[0].voxel in [(27, 28, 28), (28, 28, 28)]
+    assert doubt.places[0].voxel in [(28, 10, 19), (28, 10, 20)]
     assert doubt.places[0].question == "vessel missed?"
-    unsure = (400 * 100 + 6 * 120) / 255
+    unsure = (400 * 100 + 11 * 120) / 255
     assert doubt.uncertainty == pytest.approx(unsure / (2 * 600 + unsure))
+
+
+def test_most_places_ask_about_what_is_drawn_while_any_of_it_is_in_doubt():
+    probabilities = np.zeros(GRID.shape, np.uint8)
+    probabilities[2::12, 4:36, 2] = 200
+    probabilities[2::12, 4:36, 14::12] = 125
+    doubt = estimate_uncertainty((probabilities > 127).view(np.uint8), probabilities, 0.5, GRID)
+    drawn = [place.voxel[2] == 2 for place in doubt.places]
+    assert drawn == [place.question == "drawn wrongly?" for place in doubt.places]
+    assert all(drawn[:8]) and not all(drawn)
 
 
 def test_doubt_is_measured_from_the_models_threshold():

@@ -86,6 +86,16 @@ def test_a_thin_scalp_is_left_out_however_bright(brightness):
     assert dice(mask, tube) > (0.9 if brightness < 10 else 0.8)
 
 
+def test_a_triangular_sinus_under_the_skull_is_found():
+    i, j, k = np.indices((72, 64, 64))
+    depth = 70 - np.sqrt((i - 36) ** 2 + (j - 32) ** 2 + (k + 25) ** 2)
+    sinus = (depth > 0) & (np.abs(j - 32) < 0.7 * (10 - depth))
+    tube = (j - 14) ** 2 + (k - 12) ** 2 <= 5
+    scalp = np.abs(depth + 11) < 1.5
+    mask = draft_scan(scanned((sinus | tube) - (depth <= 0) / 3 + 1.3 * scalp), EYE).mask
+    assert dice(mask, sinus | tube) > 0.9 and mask[scalp].mean() < 0.01
+
+
 def test_a_lone_vessel_beside_a_face_is_found():
     tube = np.roll(axis_distance(SHAPE) <= 1.5, -29, axis=1)
     assert dice(draft_scan(scanned(tube), EYE).mask, tube) > 0.9

@@ -1,15 +1,21 @@
+from dataclasses import replace
+from itertools import islice
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
-from small_runs import SMALL, make_project
+from small_runs import SMALL, dice, make_project
 
 from vesselseg.inference.model_file import read_card
 from vesselseg.preprocessing.targets import IGNORED
+from vesselseg.pretrained.recipe import PLAN
 from vesselseg.trainers.data.batches import batches
 from vesselseg.trainers.data.cases import Roles
+from vesselseg.trainers.data.drafts import trusted_drafts
 from vesselseg.trainers.data.loader import likeliest_vessel
 from vesselseg.trainers.data.planned import open_planned
 from vesselseg.trainers.engine.calibration import Reference
@@ -59,6 +65,32 @@ def test_a_pasted_box_brings_its_true_label(tmp_path):
     assert not batch["perturbed"][~pasted].equal(batch["unlabelled"][~pasted])
     taught = trainer.taught(torch.full(pasted.shape, 9.0), batch)
     assert taught[pasted].equal(labels[pasted]) and (taught[~pasted] == 1).all()
+
+
+def test_a_draft_decides_only_where_the_teacher_is_unsure():
+    settings = resolve_settings(MeanTeacherTrainer, PLAN, torch.device("cpu"), {"seed_threshold": 0})
+    teacher = torch.tensor([-9.0, -4, 0, 9, -4, 0]).view(1, 1, 1, 1, -1)
+    drafts = torch.tensor([1, 1, 0, 0, IGNORED, IGNORED], dtype=torch.uint8).view_as(teacher)
+    batch = {"drafts": drafts, "pasted": torch.zeros_like(drafts, dtype=torch.bool), "seg": drafts}
+    assert MeanTeacherTrainer(PLAN, settings).taught(teacher, batch).flatten().tolist() == [0, 1, 0, 1, 0, 1]
+
+
+def test_drafts_lie_on_the_vessels_of_their_patches_and_are_trusted_only_if_they_match_the_labels(tmp_path):
+    project, cpu = make_project(tmp_path), torch.device("cpu")
+    data, roles = open_planned(project.dataset, project.workdir), Roles(["mra_000"], ["mra_001"], [])
+    drafts = trusted_drafts(data.store, roles, cpu)
+    assert (
+        0.7 < dice(drafts["mra_001"], data.store.get("mra_001").codes) < 1
+    )  # and it is not the hidden label
+    trainer = MeanTeacherTrainer(data.plan, resolve_settings(MeanTeacherTrainer, data.plan, cpu, SMALL))
+    drawn = list(islice(batches(trainer, data.store, roles, cpu, 0, drafts), 6))
+    scans, codes = (torch.cat([batch[key] for batch in drawn]) for key in ("unlabelled", "drafts"))
+    assert scans[codes == 1].median() > 2 > 0.5 > scans[codes == 0].median()
+
+    other_tree = SimpleNamespace(
+        get=lambda name: replace(case := data.store.get(name), codes=np.roll(case.codes, 9, (0, 1, 2)))
+    )
+    assert trusted_drafts(other_tree, roles, cpu) == {}
 
 
 def test_calibration_adds_no_low_threshold_to_generous_pseudo_labels(tmp_path, monkeypatch):

@@ -4,12 +4,16 @@ import numpy as np
 from pydantic import BaseModel
 
 from vesselseg.geometry.grid import Grid
+from vesselseg.geometry.pieces import Pieces
 from vesselseg.postprocessing.segmentation import CERTAIN
 
 _LEAST_DOUBT = 0.1  # below it, the sheer volume of the background would outweigh the vessels
 _WALL_WEIGHT = 0.05  # a wall that is one voxel off matters less than a missed or a false vessel
 _CELL_VOXELS = 8
 _PLACES = 20
+# Chosen on head MRA and two-photon stacks, where most faint vessels outside the mask are rightly left out.
+_LOOSE_WEIGHT = 0.03  # of one that does not join the mask
+_MOST_MISSED = 4  # places that ask about one, unless nothing else is in doubt
 _MOST_VOXELS = 2**21  # a poor model doubts half the scan, and a sample of that says as much
 
 
@@ -49,6 +53,8 @@ def estimate_uncertainty(
         beside = tuple(np.clip(points + step, 0, np.array(mask.shape) - 1).T)
         on_wall |= (mask[beside] != 0) & (vessel[beside] >= sure)
     weights = stride * doubt * np.where(on_wall & (right_class > 1 - _LEAST_DOUBT), _WALL_WEIGHT, 1)
+    pieces = Pieces(is_possible.T)
+    weights *= np.where(pieces.mask(pieces.reach(mask.T, 0)).T[at], 1, _LOOSE_WEIGHT)
     kept = weights > 0
     return MaskUncertainty(
         uncertainty=uncertainty, places=_places(points[kept], weights[kept], marked[kept], grid)
@@ -69,12 +75,17 @@ def _places(points: np.ndarray, weights: np.ndarray, marked: np.ndarray, grid: G
     )
     left = weights.copy()
     places: list[Place] = []
+    missed = 0
     while left.any() and len(places) < _PLACES:
-        inside = np.flatnonzero((cells == np.bincount(cells, left).argmax()) & (left > 0))
+        open_to = left
+        if missed >= _MOST_MISSED and left[marked].any():
+            open_to = left * marked
+        inside = np.flatnonzero((cells == np.bincount(cells, open_to).argmax()) & (open_to > 0))
         offsets = positions[inside] - np.average(positions[inside], axis=0, weights=left[inside])
         best = inside[np.argmax(left[inside] / (1 + 4 * np.linalg.norm(offsets, axis=1)))]
         question = "drawn wrongly?" if marked[best] else "vessel missed?"
         places.append(Place(voxel=points[best].tolist(), question=question, weight=left[inside].sum()))
+        missed += not marked[best]
         left[inside] = 0
         left[np.square(positions - positions[best]).sum(axis=1) < 1] = 0
     return places
