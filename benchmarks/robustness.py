@@ -2,10 +2,12 @@
 
 python benchmarks/robustness.py --heads BrainMRA [--stacks TwoPhoton] [--ct LiverCT] [-tr TRAINER] [--seed S]
 
-`framing` is the Dice against the whole scan's own mask, 8 voxels or more from any cut.
+`framing` is the Dice against the whole scan's own mask, 8 voxels or more from any cut. With --skipping, that
+column is the Dice against the mask that the network gives when it runs everywhere.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +46,7 @@ def framing(name: str, plain: shifts.Form, whole: np.ndarray, found: np.ndarray)
     return np.nan
 
 
-def shifted_heads(dataset: Path, folds: list, splits: list, names: list[str]) -> pd.DataFrame:
+def shifted_heads(dataset: Path, folds: list, splits: list, names: list[str], skipping: bool) -> pd.DataFrame:
     rows = []
     for number, (fold, split) in enumerate(zip(folds, splits, strict=True)):
         model = vesselseg.load_model(fold.folder)
@@ -58,6 +60,11 @@ def shifted_heads(dataset: Path, folds: list, splits: list, names: list[str]) ->
                     "Dice": dice(found, form.label),
                     "framing": framing(name, plain, masks["plain"], found),
                 }
+                if skipping:
+                    thorough = replace(model, predictor=replace(model.predictor, screens=()))
+                    scores["skipping"] = dice(
+                        found, thorough.predict(form.scan, prediction.grid.affine).mask > 0
+                    )
                 rows.append({"form": name, "fold": number, **scores, "warnings": len(prediction.warnings)})
     table = pd.DataFrame(rows)
     by_fold = table.pivot_table("Dice", "form", "fold", sort=False).add_prefix("fold ")
@@ -85,6 +92,7 @@ def main() -> None:
     for name in ("heads", "stacks", "ct"):
         parser.add_argument(f"--{name}", type=Path, metavar="DATASET")
     parser.add_argument("--forms", nargs="*", choices=shifts.FORMS, default=list(shifts.FORMS)[1:])
+    parser.add_argument("--skipping", action="store_true")
     parser.add_argument("--init")
     parser.add_argument("--workdir", type=Path, default=Path("vesselseg_work/robustness"))
     add_training(parser, trainer="UNetTrainer")
@@ -102,8 +110,8 @@ def main() -> None:
         table.loc["mean"] = table.mean()
         print(f"{dataset.name}\n{table.round(3).to_string()}", flush=True)
         if dataset == arguments.heads and arguments.forms:
-            table = shifted_heads(dataset, folds, splits, ["plain", *arguments.forms])
-            print(table.round(3).to_string(na_rep=""))
+            table = shifted_heads(dataset, folds, splits, ["plain", *arguments.forms], arguments.skipping)
+            print(table.round(4).to_string(na_rep=""))
             print(f"worst: {table['Dice'].idxmin()}, Dice {table['Dice'].min():.3f}", flush=True)
         if dataset == arguments.ct and arguments.forms:
             [case], model = splits[0]["train"], vesselseg.load_model(folds[0].folder)

@@ -30,8 +30,8 @@ def _dice_on_labels(store: CaseStore, roles: Roles, device: torch.device) -> flo
         for box in roles.validation_slabs.get(name, []):
             codes[box] = IGNORED
         found, true = _draft(case, device) & (codes != IGNORED), vessels_in(codes)
-        hits += np.count_nonzero(found & true)
-        sizes += np.count_nonzero(found) + np.count_nonzero(true)
+        hits += int(np.count_nonzero(found & true))
+        sizes += int(np.count_nonzero(found) + np.count_nonzero(true))
     return 2 * hits / max(sizes, 1)
 
 

@@ -144,9 +144,11 @@ class FoldJob:
             refuse_other_run(place, checkpoint["identity"], loop.identity)
             loop.resume(checkpoint)
         cluster.wait_for_all()
-        wants_drafts = trainer.uses_unlabelled and getattr(trainer.settings, "draft_weight", 0)
-        has_drafts = wants_drafts and loop.spent < 1 and (self.may_use_built_in or self.init is not None)
-        drafts = trusted_drafts(store, roles, self.device) if has_drafts else None
+        wants_drafts = trainer.uses_unlabelled and bool(getattr(trainer.settings, "draft_weight", 0))
+        is_from_scratch = not self.may_use_built_in and self.init is None
+        drafts = None
+        if wants_drafts and not is_from_scratch and loop.spent < 1:
+            drafts = trusted_drafts(store, roles, self.device)
         loop.run(partial(batches, loop.trainer, store, roles, self.device, drafts=drafts))
         return loop
 

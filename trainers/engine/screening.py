@@ -14,15 +14,15 @@ from vesselseg.networks.screen import Screen, cell_features, cell_peaks
 # Chosen on the shifted heads of benchmarks/robustness.py.
 _PATCHES, _PATCHES_PER_STEP, _STEPS, _RATE = 120, 6, 400, 0.03
 _LEAST_LOGIT = -2.2  # of a vessel: the lowest threshold that calibration tries
-_MISSED = (
-    0.02  # the share of such cells that may fail. Prediction follows a vessel from any cell that passes.
-)
+# The share of such cells that may fail. Prediction follows a vessel on from any cell that passes.
+_MISSED = 0.1
+_FEWEST_CELLS = 100
 
 
 def fit_screen(network: Network, batches: Iterator[dict[str, Tensor]], dtype: torch.dtype) -> Screen | None:
     """None if the network finds too few vessels in the batches to learn from."""
     features, wanted = _examples(network, batches, dtype)
-    if wanted.sum() < 2 / _MISSED:
+    if wanted.sum() < _FEWEST_CELLS:
         return None
     screen = move_to(Screen(features.shape[1] // 3), torch.device("cpu"))
     optimizer = torch.optim.Adam(screen.parameters(), _RATE, fused=True)
@@ -36,7 +36,7 @@ def fit_screen(network: Network, batches: Iterator[dict[str, Tensor]], dtype: to
         ).backward()
         optimizer.step()
     with torch.no_grad():
-        screen.score.bias -= screen(features)[wanted].quantile(_MISSED)
+        screen.score.bias.sub_(screen(features)[wanted].quantile(_MISSED))
     return screen.eval().requires_grad_(False)
 
 

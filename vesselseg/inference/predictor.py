@@ -142,7 +142,7 @@ class Predictor:
             return self._average(self._read(volume, batch), seeds and seeds.seen_from(reads))
 
         if len(tiles) == 1 and not blended:
-            return logits_of(tiles)[0, :, *(window.inner for window in tiles[0])]
+            return logits_of(tiles)[0][(slice(None), *(window.inner for window in tiles[0]))]
         sums = torch.zeros(
             (self.classes, row.kept.stop - row.kept.start, *volume.shape[2:]),
             dtype=torch.float32 if blended else torch.float16,

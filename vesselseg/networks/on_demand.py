@@ -64,7 +64,7 @@ def taken(rows: Tensor, numbers: np.ndarray) -> Tensor:
 
 def _evened(points: np.ndarray) -> np.ndarray:
     """With some repeated, to one of few lengths: the CPU's kernels are compiled anew for every shape."""
-    return np.resize(points, round_up(len(points), _POINTS_AT_ONCE // 8))
+    return np.resize(points, round_up(len(points), 256))
 
 
 def _in_chunks(compute: Features, points: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
