@@ -139,8 +139,8 @@ class Model:
     ) -> tuple[ProbabilityMap, np.ndarray | None]:
         predictor = self.predictor
         while predictor.memory_share >= _SMALLEST_MEMORY_SHARE:
-            slabs = prepared.restore(predictor.logits(prepared.volume))
             try:
+                slabs = prepared.restore(predictor.logits(prepared.volume))
                 return collect_probabilities(
                     slabs, grid, predictor.classes, prepared.box, per_class=per_class
                 )
