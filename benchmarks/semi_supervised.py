@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("--phantoms", action="store_true")
     parser.add_argument("--stacks", type=Path, help="a dataset of microscopy with two folds")
     parser.add_argument("--heads", type=Path, help="a dataset of head MRA with unlabelled scans")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4, 5])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[6, 7, 8])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS)[:4])
     parser.add_argument("--workdir", type=Path, default=Path("vesselseg_work/semi_supervised"))
     add_settings(parser)

@@ -30,7 +30,7 @@ _SEED_REACH = 8  # voxels
 
 
 class SemiSupervisedSettings(UNetSettings):
-    """The defaults were chosen on seeds 0 and 1 of benchmarks/semi_supervised.py."""
+    """The defaults were chosen on seeds 0 to 5 of benchmarks/semi_supervised.py."""
 
     unlabelled_ratio: Annotated[float, Field(gt=0, le=1)] = 0.6  # unlabelled patches per labelled one
     unsupervised_weight: ForHooks[NonNegativeFloat] = 1.0
@@ -40,7 +40,7 @@ class SemiSupervisedSettings(UNetSettings):
     pasted: Share = 0.3  # of the student's view, the share that is cut from a labelled patch
     pseudo_threshold: ForHooks[Probability] = 0.1  # low, as a teacher misses vessels in unfamiliar scans
     seed_threshold: ForHooks[Share] = 0.9  # a pseudo-labelled vessel must lead to a voxel of this probability
-    draft_weight: NonNegativeFloat = 4.0  # by which the built-in model's draft moves a teacher's logits
+    draft_weight: NonNegativeFloat = 3.0  # by which the built-in model's draft moves a teacher's logits
     confidence: ForHooks[Share] = 0.0  # voxels of which the teacher is less sure are ignored
 
 
@@ -118,7 +118,9 @@ class SemiSupervisedTrainer(UNetTrainer):
         """The codes for `perturbed`, from a teacher's logits for `unlabelled`."""
         settings = self.settings
         if (drafts := batch.get("drafts")) is not None:
-            teacher = teacher + settings.draft_weight * (2.0 * drafts - 1) * (drafts != IGNORED)
+            # A draft takes the place of the low threshold. Both together would thicken the vessels.
+            shift = settings.draft_weight * (2.0 * drafts - 1) + _logit(settings.pseudo_threshold)
+            teacher = teacher + shift * (drafts != IGNORED)
         codes = pseudo_labels(
             teacher, settings.pseudo_threshold, settings.seed_threshold, settings.confidence
         )

@@ -116,6 +116,12 @@ def test_heavy_noise_does_not_thicken_vessels():
     assert dice(mask, TUBE) > 0.85 and mask.sum() == pytest.approx(TUBE.sum(), rel=0.15)
 
 
+@pytest.mark.parametrize("noise", [35, 45])
+def test_saturated_vessels_in_noise_keep_their_width(noise):
+    image = scanned(TUBE, tissue=100, blood=700, noise=noise).clip(max=420)
+    assert dice(draft_scan(image, EYE).mask, TUBE) > 0.9
+
+
 def test_all_48_layouts_give_one_mask():
     phantom = make_phantom(shape=(40, 36, 28), spacing=(0.5, 0.6, 0.8))
     expected = draft_scan(phantom.image, phantom.grid.affine).mask

@@ -69,7 +69,7 @@ def test_a_pasted_box_brings_its_true_label(tmp_path):
 
 def test_a_draft_decides_only_where_the_teacher_is_unsure():
     settings = resolve_settings(MeanTeacherTrainer, PLAN, torch.device("cpu"), {"seed_threshold": 0})
-    teacher = torch.tensor([-9.0, -4, 0, 9, -4, 0]).view(1, 1, 1, 1, -1)
+    teacher = torch.tensor([-4.0, -2, 2, 4, -3, -2]).view(1, 1, 1, 1, -1)
     drafts = torch.tensor([1, 1, 0, 0, IGNORED, IGNORED], dtype=torch.uint8).view_as(teacher)
     batch = {"drafts": drafts, "pasted": torch.zeros_like(drafts, dtype=torch.bool), "seg": drafts}
     assert MeanTeacherTrainer(PLAN, settings).taught(teacher, batch).flatten().tolist() == [0, 1, 0, 1, 0, 1]

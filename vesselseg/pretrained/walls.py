@@ -27,7 +27,7 @@ _FAINTEST = 0.03
 # As the noise grows from the one share of blood's height to the other, the scan is smoothed more and more.
 _NOISY, _SMOOTHING = (0.125, 0.17), 0.17
 _SATURATED_GAIN = 1.7  # how much brighter saturated blood is taken to be than it shows
-_FLAT, _ROUGH = 0.7, 0.9  # the spread of saturated and of other blood, as shares of the noise
+_FLAT, _ROUGH = 0.75, 0.95  # the spread of saturated and of other blood, as shares of the noise
 _SURE_SHARE, _SURE_ENOUGH = 0.1, 1000  # of a piece's voxels, as a share or as a count
 _MEDIAN_DIFFERENCE = 0.954  # between two draws of unit noise
 _WALL = 0.38  # of the height of the brightest neighbour
@@ -49,13 +49,13 @@ def _levels(
     around = volume.take(plain).astype(float)
     tissue = np.median(around)
     noise = np.median(np.abs(around - volume.take(plain + 2, mode="wrap"))) / _MEDIAN_DIFFERENCE
-    blood, brighter = np.quantile(volume.take(cores).astype(float), [0.5, 0.84])
-    height = blood - tissue
-    noisiness = float(np.interp(noise, np.multiply(_NOISY, abs(height)), [0, 1]))
+    blood = np.quantile(volume.take(cores).astype(float), [0.5, 0.84, 0.98])  # a deviation apart, if normal
+    # Saturation flattens the noise of blood, or of its brightest part, below that of tissue.
+    gain = np.interp(np.diff(blood).min(), [_FLAT * noise, _ROUGH * noise + 1e-9], [_SATURATED_GAIN, 1])
+    height = blood[0] - tissue
     margin = min(max(_DEVIATIONS * noise, _FAINTEST * height), height / 2)
-    # Saturation flattens the noise of blood below that of tissue.
-    gain = np.interp(brighter - blood, [_FLAT * noise, _ROUGH * noise + 1e-9], [_SATURATED_GAIN, 1])
-    return float(tissue), float(tissue + margin * gain), noisiness
+    noisiness = np.interp(noise, np.multiply(_NOISY, abs(height) * gain), [0, 1])
+    return float(tissue), float(tissue + margin * gain), float(noisiness)
 
 
 def _smoothed(volume: np.ndarray, share: float, voxel: Sequence[float]) -> np.ndarray:
