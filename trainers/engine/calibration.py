@@ -21,7 +21,7 @@ from vesselseg.preprocessing.targets import IGNORED, vessels_in
 # Chosen on head MRA, two-photon stacks and phantoms.
 _PIECE_COUNT_WEIGHT = 0.02  # the cost of being off in the number of pieces by a factor of e
 # Per squared logit. A threshold far from a half suits the scan at hand, and fails on a noisier or softer one.
-_THRESHOLD_COST = 0.015
+_THRESHOLD_COST = 0.01
 _HOPELESS_DICE = 0.3
 
 

@@ -29,6 +29,7 @@ _NOISY, _SMOOTHING = (0.125, 0.17), 0.17
 _SATURATED_GAIN = 1.7  # how much brighter saturated blood is taken to be than it shows
 _FLAT, _ROUGH = 0.75, 0.95  # the spread of saturated and of other blood, as shares of the noise
 _SURE_SHARE, _SURE_ENOUGH = 0.1, 1000  # of a piece's voxels, as a share or as a count
+_MAIN_TREE = 0.5  # a piece with this share of all the sure voxels needs no surer ones
 _MEDIAN_DIFFERENCE = 0.954  # between two draws of unit noise
 _WALL = 0.38  # of the height of the brightest neighbour
 _BONE_HU, _BONE_OVER_BLOOD = 550, 1.7
@@ -118,4 +119,6 @@ def vessel_mask(volume: np.ndarray, logits: np.ndarray, voxel: Sequence[float]) 
     pieces = Pieces(mask)
     seeds = pieces.total(logits > max(_SURE, least.max() + _SEED_MARGIN))
     is_sure = seeds >= np.minimum(_SURE_SHARE * pieces.sizes, _SURE_ENOUGH)
+    sure = pieces.total(logits > _SURE)
+    is_sure |= sure > max(_MAIN_TREE * sure.sum(), _SURE_ENOUGH)
     return pieces.mask(is_sure & (pieces.sizes >= _SPECK))
