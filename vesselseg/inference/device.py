@@ -73,6 +73,7 @@ def fast_dtype(device: torch.device) -> torch.dtype:
         device.type == "cpu"
         and torch.cpu._is_avx512_bf16_supported()
         and torch.backends.mkldnn.is_available()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()  # not under a limit such as ONEDNN_MAX_CPU_ISA=AVX2
     ):
         return torch.bfloat16
     return torch.float32
