@@ -12,7 +12,7 @@ from vesselseg.geometry.resampling import area_weights, linear_weights
 from vesselseg.preprocessing.levels import BLOOD
 from vesselseg.preprocessing.targets import CLASS_BITS, CORE_BIT, IGNORED
 
-_WITH_UNSATURATED = 1.2  # for five patches that gain saturation, one more loses it
+_WITH_UNSATURATED = 1.15  # for seven patches that gain saturation, one more loses it
 
 
 class DeviceTransform(AbstractTransform):
@@ -138,7 +138,7 @@ class Saturation(DeviceTransform):
             depth = clipped.clone()
             for axis in (1, 2, 3) * 3:
                 _mix_with_neighbours(depth, axis, 0.6)
-            rise = random.uniform(1.5, 3) * self.strength
+            rise = random.uniform(0.3, 1.5) * self.strength
             image.addcmul_(clipped, depth, value=rise * BLOOD).div_(1 + 0.85 * rise)
 
 

@@ -20,5 +20,5 @@ def test_saturation_rises_in_most_patches_and_in_others_thick_vessels_outshine_t
         )
         assert core == pytest.approx(BLOOD, rel=0.15)
         kinds.append("more" if tissue > 1 else "same" if tissue == 1 else "less")
-        assert twig < 0.85 * core if kinds[-1] == "less" else twig == core
-    assert kinds.count("more") > 30 and kinds.count("less") > 3 and "same" in kinds
+        assert twig < 0.9 * core if kinds[-1] == "less" else twig == core
+    assert kinds.count("more") > 30 and kinds.count("less") > 2 and "same" in kinds
