@@ -174,8 +174,23 @@ def narrowed(radius, percent, length, *, taper=0, eccentric=False, place=0):
     )
 
 
-def horn(widest):
-    return Pipe(lambda x: 1.5 + (widest - 1.5) * (x / 30 + 0.5) ** 4, 30)
+def horn(widest, power=4):
+    return Pipe(lambda x: 1.5 + (widest - 1.5) * (x / 30 + 0.5) ** power, 30)
+
+
+def trunk(*radii):
+    """Stretches of 25 mm along x, with a thin side branch wherever two meet."""
+    stretches = [
+        Tube(line((25 * n, 0, 0), (25 * n + 25, 0, 0)), radius, flat=True) for n, radius in enumerate(radii)
+    ]
+    return stretches + [Tube(line((25 * n, 0, 0), (25 * n, 15, 0)), 1) for n in range(1, len(radii))]
+
+
+def end_errors(radius, flat, axes, seed):
+    """How far each end point of a straight tube lies beyond the true one, in mm along the axis."""
+    (tube,) = turned([Tube(line((0, 0, 0), (24, 0, 0)), radius, flat=flat)], seed)
+    ends = measured([tube], axes).nodes[["x_mm", "y_mm", "z_mm"]].to_numpy()
+    return np.abs((ends - tube.curve.mean(axis=0)) @ unit(tube.curve[-1] - tube.curve[0])) - 12
 
 
 def aorta(radius, length):

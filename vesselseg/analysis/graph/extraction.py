@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from vesselseg.analysis.graph.fitting import fit_to_wall
+from vesselseg.analysis.graph.flares import without_rims
 from vesselseg.analysis.graph.nodes import node_places
 from vesselseg.analysis.graph.pruning import SPUR_RATIO, merge_junctions, prune
 from vesselseg.analysis.graph.structure import Graph
@@ -39,6 +40,7 @@ def extract_graph(vessel: VoxelSet, grid: Grid, *, spur_ratio: float = SPUR_RATI
     )
     if not thinned:
         return thinned
+    thinned = without_rims(thinned, vessel, grid)
     cores, owners = fit_to_wall(_cores(thinned, voxel, step), vessel, grid)
     places = node_places(thinned, cores, vessel, owners, grid)
     graph = _led_to(_led_to(cores, places[::2]).reversed(), places[1::2]).reversed()
