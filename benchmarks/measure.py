@@ -30,6 +30,7 @@ from vessel_shapes import (
     Tube,
     aorta,
     draw,
+    end_errors,
     fork,
     helix,
     horn,
@@ -49,6 +50,7 @@ AWKWARD = {
     "hollow": Pipe(5, bore=3.5),
     "bored": Pipe(5, bore=1),
     "flared": horn(12),
+    "trumpet-shaped": horn(15, 6),
     "flat": Pipe(3, flatness=2.5),
 }
 
@@ -110,6 +112,18 @@ def report_accuracy(angles: int) -> None:
 
 def spread(errors: list[float], unit: str) -> str:
     return f"{np.mean(np.abs(errors)):.2g} ({np.max(np.abs(errors)):.2g}){unit}"
+
+
+def report_ends(angles: int) -> None:
+    """On a grid of 1 mm."""
+    for radius in (1.2, 1.6, 2, 2.5, 3):
+        cut, rounded = (
+            [end_errors(radius, flat, AXES["isotropic"], 1000 + seed) for seed in range(2 * angles)]
+            for flat in (True, False)
+        )
+        print(
+            f"radius {radius} mm: error of a cut end {spread(cut, ' mm')}, rounded {spread(rounded, ' mm')}"
+        )
 
 
 def report_lumen(angles: int) -> None:
@@ -188,10 +202,12 @@ def report_agreement(first: Path, second: Path, scan: Path) -> None:
 def report_time(mask: Path, folder: Path, skan: Path | None) -> None:
     command, function = run_command("measure", "-i", mask, "-o", folder), run_python(FUNCTION, mask)
     print(f"{mask.name}: command {command}; function without files {function.output}")
-    grades = measure_mask(mask).segments["stenosis_percent"]
+    segments = measure_mask(mask).segments
+    grades = segments["stenosis_percent"]
     print(
         f"  {len(grades)} segments, {grades.count()} graded: "
-        f"{(grades > 0).sum()} with a stenosis, {(grades >= 50).sum()} of 50% or more"
+        f"{(grades > 0).sum()} with a stenosis, {(grades >= 50).sum()} of 50% or more; "
+        f"{segments['ungraded_narrowings'].sum()} ungraded narrowings"
     )
     if skan:
         peer = run_process(skan / "bin/python", "-c", PEER, mask, folder / "branches.csv")
@@ -207,7 +223,7 @@ def main() -> None:
     parser.add_argument("--angles", type=int, default=5, help="per shape and grid; 0 only times")
     arguments = parser.parse_args()
     if arguments.angles:
-        for report in (report_accuracy, report_lumen, report_branching):
+        for report in (report_accuracy, report_ends, report_lumen, report_branching):
             report(arguments.angles)
     for pair in arguments.pair:
         report_agreement(*pair)

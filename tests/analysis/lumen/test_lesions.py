@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from vessel_shapes import CLINICAL_AXES, Pipe, bump, measured, narrowed
+from vessel_shapes import CLINICAL_AXES, Pipe, Tube, bump, line, measured, narrowed, trunk, turned
 
 from vesselseg import measure_mask
 
@@ -114,3 +114,51 @@ def test_a_branch_that_tapers_either_way_has_no_stenosis(radii):
 def test_a_step_towards_a_free_end_is_left_empty():
     pipe = Pipe(lambda x: np.interp(x, [0, 2], [3, 1.2]), 50)
     assert np.isnan(measured(pipe, FINE).summary["stenosis_percent"])
+
+
+def test_an_ungraded_narrowing_empties_a_total_of_0_but_not_a_graded_one():
+    step = [Tube(line((0, 0, 0), (25, 0, 0)), 3, flat=True), Tube(line((20, 0, 0), (45, 0, 0)), 1.2)]
+    healthy = [Tube(line((0, -12, 0), (30, -12, 0)), 2)]
+    found = measured(turned(step + healthy, seed=1), 0.6 * np.eye(3))
+    assert found.segments["ungraded_narrowings"].tolist() == [1, 0]
+    assert found.segments["stenosis_percent"][1] == 0
+    for totals in (found.summary, found.classes.iloc[0]):
+        assert np.isnan(totals["stenosis_percent"])
+        assert totals["ungraded_narrowings"] == 1
+    graded = [Tube(tube.curve - (0, 28, 0), tube.radius, flat=tube.flat) for tube in trunk(3, 1.5, 3)]
+    summary = measured(turned(step + graded, seed=1), 0.6 * np.eye(3)).summary
+    assert (summary["stenosis_percent"], summary["ungraded_narrowings"]) == (pytest.approx(50, abs=6), 1)
+
+
+@pytest.mark.parametrize(
+    ("radii", "grades"),
+    [
+        ((3, 1.5, 3), [50]),
+        ((3, 1.5, 2.5), [40]),
+        ((3, 0.75, 3), [75]),
+        ((3, 1.5, 1.5, 3), [50, 50]),
+        ((3, 2.2, 1.5), []),
+    ],
+)
+def test_a_segment_that_is_narrow_throughout_is_graded_against_its_neighbours(radii, grades):
+    found = measured(turned(trunk(*radii), seed=3), 0.6 * np.eye(3))
+    assert found.segments.query("stenosis_percent > 0")["stenosis_percent"].tolist() == pytest.approx(
+        grades, abs=6
+    )
+    assert found.summary["ungraded_narrowings"] == 0
+
+
+SIDE_BY_SIDE = [Tube(line((-20, y, 0), (20, y, 0)), 3) for y in (0, 25)]
+BYPASS = [Tube(line((25, 15, 0), (50, 15, 0)), 1)]
+
+
+@pytest.mark.parametrize(
+    "tubes",
+    [[*SIDE_BY_SIDE, Tube(line((0, 0, 0), (0, 25, 0)), 1.5)], trunk(3, 1.5, 3) + BYPASS],
+    ids=["communicating", "in a loop"],
+)
+def test_a_link_that_may_be_thin_by_nature_is_left_empty(tubes):
+    found = measured(tubes, 0.6 * np.eye(3))
+    (link,) = found.segments.query("1.3 < radius_mean_mm < 1.8").itertuples()
+    assert np.isnan([link.stenosis_percent, found.summary["stenosis_percent"]]).all()
+    assert link.ungraded_narrowings == 1

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vesselseg.analysis.graph.structure import Graph
+from vesselseg.analysis.lumen.narrow_segments import narrow_segments
 from vesselseg.analysis.lumen.sections import Sections
 from vesselseg.analysis.sparse.arrays import ranks_by
 
@@ -24,10 +25,14 @@ _SHOULDER = 0.15  # of a lesion's depth: where it begins and ends
 
 
 THINNEST_VOXELS = 3  # in a thinner vessel, one missing voxel would be a severe stenosis
+FEWEST_SECTIONS = 3  # that can show a lesion
 
 
 class Lesion(NamedTuple):
-    """`point` is the narrowest or widest one of the graph. `reference` is the healthy diameter there."""
+    """`point` is the narrowest or widest one of the graph. `reference` is the healthy diameter there.
+
+    The figures are NaN for a narrowing that has no sound reference to be graded against.
+    """
 
     point: int
     percent: float
@@ -39,14 +44,15 @@ def find_lesions(graph: Graph, sections: Sections) -> tuple[list[Lesion], list[L
     """The stenoses and the widenings of all segments.
 
     A stenosis is narrower than the vessel on both sides of it, or on one side if it lies at a junction. So a
-    taper is none, and nor is a vessel that fades out. A widening always needs both sides.
+    taper is none, and nor is a vessel that fades out. A widening always needs both sides. A segment that
+    is narrow throughout is compared with the vessels at its ends.
     """
     junctions = (graph.degrees > 2).reshape(-1, 2)
     measured = np.flatnonzero(sections.measured)
     noises = np.clip(_NOISE_DEVIATIONS * _roughness(graph, sections), *_NOISE_VOXELS) * sections.voxels
     stenoses, widenings = [], []
     for points in np.split(measured, np.flatnonzero(np.diff(graph.segments[measured])) + 1):
-        if len(points) < 3:
+        if len(points) < FEWEST_SECTIONS:
             continue
         arc, diameters, noise = graph.arc[points], sections.diameters[points], noises[points]
         at_junction, thinnest = (
@@ -58,7 +64,23 @@ def find_lesions(graph: Graph, sections: Sections) -> tuple[list[Lesion], list[L
         narrow += list(_steps(arc, diameters, noise, thinnest, at_junction, narrow + wide))
         stenoses += [one._replace(point=points[one.point]) for one in narrow]
         widenings += [one._replace(point=points[one.point]) for one in wide]
-    return stenoses, widenings
+    return stenoses + list(_whole_segments(graph, sections, noises, stenoses)), widenings
+
+
+def _whole_segments(
+    graph: Graph, sections: Sections, noises: np.ndarray, known: list[Lesion]
+) -> Iterator[Lesion]:
+    """A segment's `known` stenosis is not given again as an ungraded one."""
+    has_stenosis = {graph.segments[one.point] for one in known}
+    for bottom, reference, is_gradable in zip(*narrow_segments(graph, sections, noises), strict=True):
+        segment = graph.segments[bottom]
+        if reference < THINNEST_VOXELS * sections.voxels[bottom]:
+            continue
+        if is_gradable:
+            percent = 100 * (1 - sections.diameters[bottom] / reference)
+            yield Lesion(bottom, percent, reference, graph.lengths[segment])
+        elif segment not in has_stenosis:
+            yield Lesion(bottom, *[np.nan] * 3)
 
 
 def _dips(

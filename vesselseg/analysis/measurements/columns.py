@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from vesselseg.analysis.graph.bends import branching_angles
-from vesselseg.analysis.lumen.lesions import THINNEST_VOXELS, Lesion
+from vesselseg.analysis.lumen.lesions import FEWEST_SECTIONS, THINNEST_VOXELS, Lesion
 from vesselseg.analysis.measurements.tree import VesselTree, numbered
 from vesselseg.analysis.sparse.arrays import norm, ranks_by
 
@@ -17,6 +17,7 @@ XYZ = ["x_mm", "y_mm", "z_mm"]
 SUMMARY_COLUMNS = [
     *("length_mm", "volume_mm3", "segments", "branch_points", "end_points", "loops", "pieces", "specks"),
     *("radius_mean_mm", "radius_max_mm", "tortuosity", "stenosis_percent", "widening_percent"),
+    "ungraded_narrowings",
 ]
 
 
@@ -44,6 +45,7 @@ def _segment_columns(tree: VesselTree, turns: np.ndarray) -> Columns:
     graph = tree.graph
     starts, ends = graph.points[graph.firsts], graph.points[graph.lasts]
     chords = norm(ends - starts)
+    ungraded = [one.point for one in tree.stenoses if math.isnan(one.percent)]
 
     def means(values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, graph.firsts) / graph.counts
@@ -75,6 +77,7 @@ def _segment_columns(tree: VesselTree, turns: np.ndarray) -> Columns:
         "parent_segment": tree.parents + 1,
         "branch_order": tree.orders,
         "branch_angle_deg": turns,
+        "ungraded_narrowings": np.bincount(graph.segments[ungraded], minlength=len(graph)),
     }
 
 
@@ -94,7 +97,8 @@ def _lesion_columns(tree: VesselTree, lesions: list[Lesion], prefix: str) -> Col
     is_worst = ranks_by(graph.segments[points], -percents) == 0
     columns = {prefix + name: np.full(len(graph), np.nan) for name in found}
     is_wide = 2 * graph.mean_radii[graph.segments] >= THINNEST_VOXELS * tree.sections.voxels
-    columns[f"{prefix}percent"][graph.segments[tree.sections.measured & is_wide]] = 0
+    usable = np.bincount(graph.segments, tree.sections.measured & is_wide, len(graph))
+    columns[f"{prefix}percent"][usable >= FEWEST_SECTIONS] = 0
     for name, values in found.items():
         columns[prefix + name][graph.segments[points[is_worst]]] = values[is_worst]
     return columns
@@ -148,6 +152,7 @@ def class_table(segments: pd.DataFrame, volumes: np.ndarray, names: Mapping[int,
         return ratios(sums(segments[column].to_numpy() * lengths), sums(lengths))
 
     is_open = segments["tortuosity"].notna().to_numpy()
+    ungraded = sums(segments["ungraded_narrowings"].to_numpy()).astype(int)
     table = {
         "label": present,
         "length_mm": sums(lengths),
@@ -162,13 +167,16 @@ def class_table(segments: pd.DataFrame, volumes: np.ndarray, names: Mapping[int,
         .to_dict("list"),
         "tortuosity": ratios(sums(lengths * is_open), sums(segments["chord_mm"].to_numpy() * is_open)),
         "curvature_mean_per_mm": means("curvature_mean_per_mm"),
+        "ungraded_narrowings": ungraded,
     }
+    table["stenosis_percent"] = _worst_stenosis(np.array(table["stenosis_percent"]), ungraded)
     return _named(pd.DataFrame(table), names)
 
 
 def summarise(segments: pd.DataFrame, nodes: pd.DataFrame, volume: float, specks: int) -> dict[str, float]:
     lengths, is_open = segments["length_mm"].to_numpy(), segments["tortuosity"].notna().to_numpy()
     pieces, degrees = segments["piece"].nunique(), nodes["degree"].to_numpy()
+    ungraded = segments["ungraded_narrowings"].sum()
     return {
         "length_mm": float(lengths.sum()),
         "volume_mm3": volume,
@@ -181,6 +189,12 @@ def summarise(segments: pd.DataFrame, nodes: pd.DataFrame, volume: float, specks
         "radius_mean_mm": float(ratios(segments["radius_mean_mm"].to_numpy() @ lengths, lengths.sum())),
         "radius_max_mm": float(max(segments["radius_max_mm"], default=math.nan)),
         "tortuosity": float(ratios(lengths[is_open].sum(), segments["chord_mm"].to_numpy()[is_open].sum())),
-        "stenosis_percent": float(segments["stenosis_percent"].max()),
+        "stenosis_percent": float(_worst_stenosis(segments["stenosis_percent"].max(), ungraded)),
         "widening_percent": float(segments["widening_percent"].max()),
+        "ungraded_narrowings": int(ungraded),
     }
+
+
+def _worst_stenosis(graded: np.ndarray, ungraded: np.ndarray) -> np.ndarray:
+    """0 means that nothing is narrowed, so it is undefined beside a narrowing that has no grade."""
+    return np.where((graded == 0) & (ungraded > 0), np.nan, graded)
