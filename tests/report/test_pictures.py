@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageColor
 from report_cases import GRID, bar, scan_of
+from vessel_shapes import Tube, draw, line
 
 from vesselseg import measure_mask
 from vesselseg.errors import InputError
@@ -152,3 +153,37 @@ def test_the_png_shows_misses_on_the_patients_side_and_at_true_aspect(tmp_path):
     assert np.ptp(rows) == pytest.approx(24 * 11, abs=12)  # 40 mm are 440 pixels
     with pytest.raises(InputError, match=r"\.png"):
         write_projections(scan, bar(), tmp_path / "scan.nii.gz")
+
+
+def ball_with_vessels(tissue, vessel, outside):
+    """The grid, scan and mask of a noisy ball with five vessels. The mask misses the middle one."""
+    x, y, z = np.indices((64, 64, 64)) - 32
+    mask = (np.hypot(abs(x) - 12, abs(y) - 12) < 2) & (abs(z) < 14)
+    scan = np.where(x**2 + y**2 + z**2 < 29**2, tissue, outside).astype(np.float32)
+    scan[mask | ((np.hypot(x, y) < 2) & (abs(z) < 14))] = vessel
+    scan += np.random.default_rng(0).normal(0, 8, scan.shape).astype(np.float32)
+    return Grid(scan.shape, np.eye(4)), scan, mask.astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("tissue", "vessel", "outside"),
+    [(300, 30, 0), (300, 30, 300), (300, 600, 0), (40, -600, -1000), (40, 300, -1000), (40, 300, 40)],
+    ids=["black blood", "black blood crop", "bright blood", "dark in CT", "CT", "CT crop"],
+)
+def test_dark_and_bright_vessels_show_in_projections_and_slices(tissue, vessel, outside):
+    scene = make_scene(*ball_with_vessels(tissue, vessel, outside))
+    coronal = np.asarray(project(scene, 512)[1].scan, float)
+    missed, beside = coronal[24:40, 31].mean(), coronal[24:40, 25].mean()
+    assert np.sign(vessel - tissue) * (missed - beside) > 120
+    volume = pack_volume(scene, 1e6, with_scan=True)
+    assert volume["dark"] == (vessel < tissue)
+    low, high = volume["window"]
+    assert low <= min(tissue, vessel) < max(tissue, vessel) <= high
+    assert high - low < 4 * abs(vessel - tissue)
+
+
+def test_an_ungraded_narrowing_is_flagged_and_listed_before_longer_healthy_vessels():
+    sides = [Tube(line((-30, y, 0), (30, y, 0)), 4) for y in (0, 25)]
+    mask, grid = draw([*sides, Tube(line((0, 0, 0), (0, 25, 0)), 2)])
+    vessels = pack_vessels(measure_mask(mask, grid.affine), grid, 1e6)["list"]
+    assert [one["ungraded"] for one in vessels] == [True, False, False, False, False]

@@ -79,6 +79,7 @@ def pack_volume(scene: Scene, budget: float, *, with_scan: bool) -> dict[str, An
     to_scene[:3, 3] = low + (factors - 1) / 2
     return describe_grid(Grid(tuple(shape.tolist()), scene.grid.affine @ to_scene)) | {
         "sided": not scene.grid.is_microscopic,
+        "dark": scene.is_dark,
         "coarsened": factors[::-1].tolist(),
         "marks": marks,
         "overlays": [{"name": overlay.name, "legend": overlay.legend} for overlay in scene.overlays],
@@ -147,12 +148,13 @@ def _marks(scene: Scene, cells: np.ndarray, shape: np.ndarray) -> bytes:
 
 
 def _slice_window(scene: Scene, box: np.ndarray, low: np.ndarray) -> Window:
-    """From the darkest tissue to the brightest vessels, which are too rare to count among all voxels."""
-    if scene.is_ct:
+    """Over the tissue and the vessels, which are too rare to count among all voxels."""
+    vessels = box[tuple((scene.points - low).T)]
+    if scene.is_ct and not (scene.is_dark and np.median(vessels) < CT_WINDOW[0]):
         return CT_WINDOW
     darkest, brightest = np.percentile(box[::2, ::3, ::3], [1, 99.9]).tolist()
-    vessels = box[tuple((scene.points - low).T)]
-    return darkest, max(brightest, float(np.percentile(vessels, 90)) if len(vessels) else brightest)
+    faint, strong = np.percentile(vessels, [10, 90]).tolist() if len(vessels) else (darkest, brightest)
+    return min(darkest, faint), max(brightest, strong)
 
 
 def _strips(box: np.ndarray, factors: np.ndarray, window: Window) -> Iterator[Image.Image]:

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageColor
+from scipy.spatial import ConvexHull, Delaunay
 
+from vesselseg.analysis.sparse.voxels import CELL
 from vesselseg.report.scene import Overlay, Scene, Window, to_grey
 
 _LOWEST_HOUNSFIELD = 0  # air, fat and the filler around a CT are all black
 _DARKER = np.rint(255 * np.linspace(0, 1, 256) ** 1.5).astype(np.uint8)  # maxima make all tissue bright
+_HULL_CELLS = 96  # along each axis
 _SHADES = np.array([1.0, 0.88, 0.76, 0.64])  # of a mask, from near to far
 
 
@@ -42,11 +45,12 @@ class Panel:
 
 
 def project(scene: Scene, longest: int) -> list[Panel]:
-    """Maximum projections with at most `longest` pixels a side. No thin vessel is lost by shrinking."""
+    """Projections with at most `longest` pixels a side. No thin vessel is lost by shrinking."""
     extents = np.multiply(scene.grid.shape, scene.grid.spacing)
     pixels = np.clip(np.rint(extents / extents.max() * longest).astype(int), 1, scene.grid.shape)
     cells = (2 * scene.points + 1) * pixels // (2 * np.array(scene.grid.shape))
-    greys = [None] * len(VIEWS) if scene.scan is None else _maxima(scene, scene.scan)
+    projected = _minima if scene.is_dark else _maxima
+    greys = [None] * len(VIEWS) if scene.scan is None else projected(scene, scene.scan)
     panels = []
     for view, grey in zip(VIEWS, greys, strict=True):
         down, across = (axis for axis in range(3) if axis != view.axis)
@@ -81,6 +85,34 @@ def _maxima(scene: Scene, scan: np.ndarray) -> list[np.ndarray]:
     window = scene.window or _window_of(np.concatenate(maxima, axis=None), scene.is_ct)
     greys = [to_grey(maximum, window) for maximum in maxima]
     return greys if scene.window or scene.is_ct else [_DARKER[grey] for grey in greys]
+
+
+def _minima(scene: Scene, scan: np.ndarray) -> list[np.ndarray]:
+    """Air and bone are as dark as the vessels, so a ray that meets the vessels' convex hull keeps to it."""
+    hull, brightest = _hull(scene), scan.max()
+    minima = [
+        np.where(hull.any(axis), scan.min(axis, where=hull, initial=brightest), scan.min(axis))
+        for axis in (view.axis for view in VIEWS)
+    ]
+    inside = np.concatenate([one[hull.any(view.axis)] for view, one in zip(VIEWS, minima, strict=True)])
+    window = scene.window or _window_of(inside, is_ct=False)
+    return [to_grey(minimum, window) for minimum in minima]
+
+
+def _hull(scene: Scene) -> np.ndarray:
+    """Which voxels lie in the convex hull of the scene's points, to within a coarse cell."""
+    shape = np.array(scene.grid.shape)
+    counts = shape.clip(max=_HULL_CELLS)
+    is_marked = np.zeros(counts, bool)
+    is_marked[tuple((scene.points * counts // shape).T)] = True
+    so_far = is_marked.cumsum(axis=2)
+    is_outermost = is_marked & ((so_far == 1) | (so_far == so_far[..., -1:]))  # of its row
+    corners = (np.argwhere(is_outermost)[:, None] + CELL).reshape(-1, 3)
+    centres = np.moveaxis(np.indices(is_marked.shape), 0, -1) + 0.5
+    cells = Delaunay(corners[ConvexHull(corners).vertices]).find_simplex(centres) >= 0
+    for axis, size in enumerate(shape):
+        cells = cells.take(np.arange(size) * counts[axis] // size, axis)
+    return cells
 
 
 def _window_of(maxima: np.ndarray, is_ct: bool) -> Window:

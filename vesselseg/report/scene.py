@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from vesselseg.analysis.sparse.voxels import nonzero_points
+from vesselseg.datasets.label_checks import measure_fit
 from vesselseg.errors import InputError
 from vesselseg.geometry.grid import Grid
 from vesselseg.geometry.orientation import ZYX, nearest_layout
 from vesselseg.io.classes import Labels
 from vesselseg.io.modality import guess_modality
+from vesselseg.io.scans import Scan
 
 Window = tuple[float, float]  # the values shown as black and as white
 
@@ -34,6 +36,7 @@ VERDICTS = {
 _CLASS_COLOURS = ("#ff6b5e", "#56b4e9", "#f0e442", "#00b386", "#b48cff", "#ffc2d4")
 _GOLDEN_TURN = 0.381966
 _MOST_CODES = 253  # as many as the viewer can colour
+_DARK_CONTRAST = -0.5  # sound labels of dark vessels have −0.7 to −1, and a mask that fits nothing about 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,7 @@ class Scene:
     points: np.ndarray
     overlays: list[Overlay]  # the mask, and then the errors if there is a reference
     is_ct: bool
+    is_dark: bool  # whether the vessels are darker than their surroundings
     window: Window | None  # the user's own
 
     @property
@@ -94,8 +98,10 @@ def make_scene(
     overlays = [_classes(predicted, labels)]
     if reference is not None:
         overlays.append(_errors(predicted, layout.apply(reference)[tuple(points.T)], ignore))
-    is_ct = scan is not None and guess_modality(scan) == "CT"
-    return Scene(upright, None if scan is None else layout.apply(scan), points, overlays, is_ct, window)
+    if scan is None:
+        return Scene(upright, None, points, overlays, False, False, window)
+    is_dark = (measure_fit([Scan(scan, grid)], marked.view(np.uint8)).contrast or 0) < _DARK_CONTRAST
+    return Scene(upright, layout.apply(scan), points, overlays, guess_modality(scan) == "CT", is_dark, window)
 
 
 def is_vessel(classes: np.ndarray, ignore: int | None) -> np.ndarray:

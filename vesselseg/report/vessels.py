@@ -18,15 +18,15 @@ _POINT_SIZE, _VESSEL_SIZE = 6, 80  # characters, as they came out for brain vess
 def pack_vessels(measurement: Measurement | None, grid: Grid, budget: float) -> dict[str, Any]:
     """For `straightened.js`, the segments that fit in about `budget` characters.
 
-    The worst stenoses come first, and then the longest. `points` holds the steps from each row of `_COLUMNS`
-    to the next as int32, in multiples of `unit` mm.
+    The worst stenoses come first, then ungraded ones, and then the longest. `points` holds the steps from
+    each row of `_COLUMNS` to the next as int32, in multiples of `unit` mm.
     """
     unit = min(grid.spacing) / _STEPS_PER_VOXEL
     if measurement is None or measurement.segments.empty:
         return {"list": [], "leftOut": 0}
     segments = measurement.segments.fillna({"stenosis_percent": 0})
     segments = segments[segments["length_mm"] >= _SHORTEST * min(grid.spacing)]
-    segments = segments.sort_values(["stenosis_percent", "length_mm"], ascending=False)
+    segments = segments.sort_values(["stenosis_percent", "ungraded_narrowings", "length_mm"], ascending=False)
     rows = measurement.points.groupby("segment").indices
     sizes = np.cumsum([_VESSEL_SIZE + _POINT_SIZE * len(rows[number]) for number in segments["segment"]])
     kept = segments[: max(np.searchsorted(sizes, budget), 1)]
@@ -57,5 +57,6 @@ def _described(segment: Any, points: np.ndarray, is_measured: np.ndarray) -> dic
         "name": "" if segment.name == str(segment.label) else segment.name,
         "count": len(points),
         "stenosis": round(segment.stenosis_percent),
+        "ungraded": bool(segment.ungraded_narrowings),
         "narrowest": [float(f"{value:.4g}") for value in narrowest],
     }

@@ -39,9 +39,9 @@ class Straightened {
 
   show(vessels, leftOut) {
     this.vessels = vessels;
-    const options = vessels.map(({ name, segment, distances, stenosis }, number) => {
+    const options = vessels.map(({ name, segment, distances, stenosis, ungraded }, number) => {
       const parts = [`${name || "Segment"} ${name ? `(${segment})` : segment}`, `${this.length(distances.at(-1))} long`];
-      return new Option([...parts, ...(stenosis ? [`${stenosis}% narrowed`] : [])].join(" · "), number);
+      return new Option([...parts, ...(stenosis ? [`${stenosis}% narrowed`] : ungraded ? ["narrowed, not graded"] : [])].join(" · "), number);
     });
     if (leftOut) options.push(Object.assign(new Option(`${leftOut} more are left out, to keep the file small`), { disabled: true }));
     byId("vessel").replaceChildren(...options);
@@ -59,7 +59,8 @@ class Straightened {
     const [distance, diameter, healthy] = vessel.narrowest;
     byId("vessel").value = this.vessels.indexOf(vessel);
     byId("narrowest").textContent = `Narrowest ${this.length(distance)} along: ${this.length(diameter)} wide` +
-      (vessel.stenosis ? `, ${vessel.stenosis}% less than the ${this.length(healthy)} beside it.` : ", with no stenosis measured.");
+      (vessel.stenosis ? `, ${vessel.stenosis}% less than the ${this.length(healthy)} beside it.` :
+        vessel.ungraded ? ", with a narrowing that could not be graded." : ", with no stenosis measured.");
     const ball = this.at(distance, vessel.points);
     this.viewer.mark("vessel", [{ line: vessel.points, colour: VESSEL_COLOUR }, { ball, radius: 1.2 * (healthy ?? diameter), colour: NARROWEST_COLOUR }]);
     if (isFollowed) this.viewer.focus(ball, Math.max(90, (1.5 * vessel.distances.at(-1)) / Math.min(...this.viewer.volume.spacing)));
