@@ -7,6 +7,7 @@ column is the Dice against the mask that the network gives when it runs everywhe
 """
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,11 +18,24 @@ from scipy import ndimage
 
 import vesselseg
 from vesselseg.cli.common import add_training
-from vesselseg.io.labels import read_mask
+from vesselseg.geometry.grid import box_around
+from vesselseg.io.labels import read_labels, read_mask
 from vesselseg.io.scans import read_scan
 
 MARGIN = 8
 SCORES = ["Dice", "clDice", "pieces_pred", "pieces_ref"]
+PORTAL_VEIN = 64
+# Liver, spleen, kidneys, pancreas, gut, large arteries, large veins, and last the portal vein.
+PORTAL_PHASE_HU = {
+    (5,): 65,
+    (1,): 95,
+    (2, 3): 185,
+    (7,): 90,
+    (6, 18, 19): 40,
+    (52, 65, 66): 125,
+    (63, 67, 68): 100,
+    (PORTAL_VEIN,): 140,
+}
 
 
 def dice(first: np.ndarray, second: np.ndarray) -> float:
@@ -85,12 +99,39 @@ def as_another_patient(scan: np.ndarray, label: np.ndarray, seed: int) -> tuple[
     return bent, ndimage.map_coordinates(label, places, order=0)
 
 
+def with_contrast_agent(scan: Path, organs: Path) -> Iterator[tuple[float, shifts.Form]]:
+    """An unenhanced CT at three strengths of a painted portal phase, from TotalSegmentator's classes."""
+    plain = read_scan(scan)
+    classes = read_labels(organs).voxels
+    slab = np.s_[:, :, box_around(classes == PORTAL_VEIN, 40)[2]]
+    spacing = np.array([0.7, 0.7, 1.6])
+    shape = (np.multiply(classes[slab].shape, plain.grid.spacing) / spacing).astype(int)
+    hounsfield = shifts.resample(plain.voxels[slab].astype(np.float32), shape)
+    added = (hounsfield / 2).clip(0, 20)
+    for numbers, rise in PORTAL_PHASE_HU.items():
+        share = shifts.resample(
+            ndimage.gaussian_filter(np.isin(classes[slab], numbers) * np.float32(1), 0.6), shape
+        )
+        added += (6 * share - 2.2).clip(0, 1) * (rise - added)
+    noise = ndimage.gaussian_filter(
+        np.random.default_rng(0).standard_normal(shape, np.float32), (0.7, 0.7, 0)
+    )
+    for strength in (0.7, 1, 1.35):
+        yield (
+            strength,
+            shifts.Form(hounsfield + strength * added + 15 / noise.std() * noise, share > 0.45, spacing),
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     for name in ("heads", "stacks", "ct"):
         parser.add_argument(f"--{name}", type=Path, metavar="DATASET")
+    parser.add_argument(
+        "--other-ct", type=Path, nargs=2, metavar=("SCAN", "ORGANS"), help="unenhanced, in RAS"
+    )
     parser.add_argument("--forms", nargs="*", choices=shifts.FORMS, default=list(shifts.FORMS)[1:])
     parser.add_argument("--skipping", action="store_true")
     parser.add_argument("--init")
@@ -124,6 +165,13 @@ def main() -> None:
                 print(
                     f"bent copy {seed}: Dice {dice(model.predict(scan, affine).mask > 0, label):.3f}",
                     flush=True,
+                )
+        if dataset == arguments.ct and arguments.other_ct:
+            model = vesselseg.load_model(folds[0].folder)
+            for strength, form in with_contrast_agent(*arguments.other_ct):
+                found = model.predict(form.scan, np.diag([*form.spacing, 1])).mask > 0
+                print(
+                    f"other patient, enhancement {strength}: Dice {dice(found, form.label):.3f}", flush=True
                 )
 
 

@@ -90,6 +90,7 @@ class Augmentation(Record):
     contrast_range: ContrastRange = 0.2
     noise_range: ContrastRange = 0.25
     saturated_patches: Share = 0.0
+    enhancement_range: ContrastRange = 0.0
 
 
 class Task(Record):

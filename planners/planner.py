@@ -181,17 +181,19 @@ class VesselPlanner:
         chosen = Augmentation(
             warped_patches=up_to(0.8, mild.warped_patches),
             scale_range=up_to(1.5 if context else 3, mild.scale_range),
-            contrast_range=0.3 if is_absolute else up_to(0.5, mild.contrast_range),
+            contrast_range=mild.contrast_range if is_absolute else up_to(0.5, mild.contrast_range),
+            enhancement_range=0.55 if is_absolute else 0.0,
             saturated_patches=0.0 if is_absolute else up_to(0.2, 0.65),
             noise_range=0.55 if is_absolute else up_to(0.3, 0.55),  # faint vessels must stay visible
         )
+        gain = np.exp(max(chosen.contrast_range, chosen.enhancement_range))
         self.reasons["augmentation"] = (
             f"The vessels' brightness varies by {unevenness:.0%} of their contrast: "
             + (
                 "so little that it marks their edges, which strong changes would blur."
-                if unevenness <= _EVEN
+                if unevenness <= _EVEN and not is_absolute
                 else f"other scans will differ too, so sizes are varied by up to {chosen.scale_range:g}×,"
-                f" and contrast by up to {np.exp(chosen.contrast_range):.2g}×."
+                f" and contrast by up to {gain:.2g}×."
             )
         )
         return chosen

@@ -9,8 +9,9 @@ from batchgenerators.transforms.abstract_transforms import AbstractTransform
 from torch import Tensor, nn
 
 from vesselseg.inference.model_file import NetworkSpec
-from vesselseg.planners.plan import Plan, Size
-from vesselseg.trainers.data.transforms import Mirror, Saturation, intensity_transforms
+from vesselseg.planners.plan import Plan, Size, Window
+from vesselseg.trainers.data.focus import NearLabels
+from vesselseg.trainers.data.transforms import Enhancement, Mirror, Saturation, intensity_transforms
 from vesselseg.trainers.engine.optimizers import make_optimizers
 from vesselseg.trainers.losses import Comparison, cross_entropy, dice_loss, skeleton_recall_loss
 from vesselseg.trainers.settings import Settings
@@ -61,13 +62,16 @@ class Trainer(nn.Module):
 
     def transforms(self) -> list[AbstractTransform]:
         """Applied to each batch after cropping and warping. batchgenerators' own transforms work too."""
-        settings = self.settings
+        settings, context = self.settings, self.plan.context if self.takes_context else None
+        normalization = enumerate(self.plan.preprocessing.normalization)
+        windows = {channel: one for channel, one in normalization if isinstance(one, Window)}
+        strength = settings.intensity_augmentation
         return [
+            *([NearLabels(context.factor, settings.far_background)] if context else []),
             *self.mirroring(),
-            Saturation(settings.intensity_augmentation, settings.saturated_patches),
-            *intensity_transforms(
-                settings.intensity_augmentation, settings.contrast_range, settings.noise_range
-            ),
+            *([Enhancement(windows, settings.enhancement_range * strength, 0.85)] if windows else []),
+            Saturation(strength, settings.saturated_patches),
+            *intensity_transforms(strength, settings.contrast_range, settings.noise_range),
         ]
 
     def small_copy(self) -> Size | None:

@@ -6,6 +6,7 @@ from vesselseg.trainers.settings import Settings
 from vesselseg.trainers.unet import UNetSettings, UNetTrainer
 
 COARSE_SHARE = 1 / 3  # of a budget in minutes. Of a budget in steps it takes half as many again.
+_SHARED = {"seed", "batch_size", "precision", "compile", "forget_after", "enhancement_range"}
 
 
 def coarse_trainer(plan: Plan, context: Context, fine: Settings) -> Trainer:
@@ -23,8 +24,8 @@ def coarse_trainer(plan: Plan, context: Context, fine: Settings) -> Trainer:
         warped_patches=0.9,
         scale_range=1.4,
         elastic_mm=8 * min(spacing),
-        contrast_range=0.35,
+        contrast_range=0.35 - 0.25 * bool(fine.enhancement_range),
         vessel_patches=0.45,
-        **fine.model_dump(include={"seed", "batch_size", "precision", "compile", "forget_after"}),
+        **fine.model_dump(include=_SHARED),
     )
     return UNetTrainer(plan.model_copy(update=own), settings)

@@ -41,12 +41,14 @@ class Settings(Record):
 
     vessel_patches: Share = 0.6  # near a centreline
     edge_patches: Share = 0.2  # near anything that stands out; the rest lie anywhere
+    far_background: ForHooks[Share] = 0.03  # that counts, where a coarse network rules out other structures
     warped_patches: Share = _MILD.warped_patches
     rotation: NonNegativeFloat = 0.2  # the spread of the angle about each axis, in radians
     scale_range: Ratio = _MILD.scale_range
     contrast_range: ForHooks[ContrastRange] = _MILD.contrast_range
     noise_range: ForHooks[ContrastRange] = _MILD.noise_range
     saturated_patches: ForHooks[Share] = _MILD.saturated_patches
+    enhancement_range: ForHooks[ContrastRange] = _MILD.enhancement_range
     elastic_mm: NonNegativeFloat = 0.0
     intensity_augmentation: ForHooks[NonNegativeFloat] = 1.0
     mirror: ForHooks[bool] = True

@@ -1,6 +1,6 @@
 """Augmentation of a batch on its device, in the form of batchgenerators' transforms."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,12 @@ from batchgenerators.transforms.abstract_transforms import AbstractTransform
 from torch import Tensor
 
 from vesselseg.geometry.resampling import area_weights, linear_weights
+from vesselseg.planners.plan import Window
 from vesselseg.preprocessing.levels import BLOOD
 from vesselseg.preprocessing.targets import CLASS_BITS, CORE_BIT, IGNORED
 
 _WITH_UNSATURATED = 1.15  # for seven patches that gain saturation, one more loses it
+_UNENHANCED_HU = 40
 
 
 class DeviceTransform(AbstractTransform):
@@ -140,6 +142,30 @@ class Saturation(DeviceTransform):
                 _mix_with_neighbours(depth, axis, 0.6)
             rise = random.uniform(0.3, 1.5) * self.strength
             image.addcmul_(clipped, depth, value=rise * BLOOD).div_(1 + 0.85 * rise)
+
+
+class Enhancement(DeviceTransform):
+    """As if a CT had another dose or timing of contrast agent. Soft tissue and all below it stay as they are.
+
+    Each quarter of the window above soft tissue is stretched on its own, by up to e^±`extent`.
+    """
+
+    def __init__(self, windows: Mapping[int, Window], extent: float, probability: float) -> None:
+        self.windows, self.extent, self.probability = windows, extent, probability
+
+    def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
+        for channel, window in self.windows.items():
+            if self.extent and window.high > _UNENHANCED_HU and random.random() < self.probability:
+                *knots, top = (
+                    (np.linspace(_UNENHANCED_HU, window.high, 5) - window.mean) / window.std
+                ).tolist()
+                slopes, before = (
+                    np.exp(random.uniform(-1, 1, len(knots)) * self.extent),
+                    image[channel].clone(),
+                )
+                for knot, bend in zip(knots, np.diff(slopes, prepend=1).tolist(), strict=True):
+                    image[channel].add_((before - knot).clamp_(min=0), alpha=bend)
+                image[channel].clamp_(max=top)
 
 
 class LowResolution(DeviceTransform):

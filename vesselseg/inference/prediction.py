@@ -9,11 +9,11 @@ from vesselseg.classical.regions import Regions
 from vesselseg.datasets.finding import Sources, find_scans
 from vesselseg.inference.loading import load_model
 from vesselseg.inference.model import Model, Prediction
-from vesselseg.io.files import PathLike
+from vesselseg.io.files import PathLike, write_text
 from vesselseg.io.formats.nifti import write_nifti
 from vesselseg.io.mask_folder import CaseResult, MaskFolder
 from vesselseg.io.scans import Scan, read_channels
-from vesselseg.io.tables import write_csv
+from vesselseg.io.tables import as_csv
 from vesselseg.postprocessing.segmentation import CERTAIN
 
 
@@ -97,8 +97,6 @@ def _extras(prediction: Prediction) -> dict[str, Callable[[Path], None]]:
         writers["probabilities"] = partial(
             write_nifti, voxels=prediction.probabilities, grid=prediction.grid, scale=1 / CERTAIN
         )
-    if prediction.bridges:
-        import pandas as pd
-
-        writers["bridges"] = partial(write_csv, frame=pd.DataFrame(prediction.bridges))
+    if rows := prediction.bridges:
+        writers["bridges"] = partial(write_text, text=as_csv([rows[0], *(row.values() for row in rows)]))
     return writers

@@ -1,7 +1,5 @@
 """What an output folder remembers of each mask, and the table of all its cases."""
 
-import csv
-import io
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -14,7 +12,7 @@ import numpy as np
 from vesselseg.io.files import set_aside, write_json, write_text
 from vesselseg.io.scans import Scan
 from vesselseg.io.stamps import checksum, file_stamp
-from vesselseg.io.tables import as_text
+from vesselseg.io.tables import as_csv
 
 CASE_TABLE = "cases.csv"
 _COLUMNS = ("case", "volume_mm3", "pieces", "warnings")
@@ -97,11 +95,5 @@ def update_case_table(path: Path, rows: Callable[[], Iterable[tuple[str, Summary
 
 
 def _as_csv(rows: Iterable[tuple[str, Summary, list[str]]]) -> str:
-    """Not by pandas, whose import would add 0.1 s or more to the 2 s that predicting a head takes."""
-    text = io.StringIO()
-    cells = (
-        (as_text(case), summary.volume_mm3, summary.pieces, as_text(" | ".join(warnings)))
-        for case, summary, warnings in rows
-    )
-    csv.writer(text).writerows([_COLUMNS, *cells])
-    return text.getvalue()
+    cells = ((case, one.volume_mm3, one.pieces, " | ".join(warnings)) for case, one, warnings in rows)
+    return as_csv([_COLUMNS, *cells])

@@ -1,5 +1,8 @@
 """Tables as CSV files that are safe to open in a spreadsheet."""
 
+import csv
+import io
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +21,13 @@ def write_csv(path: PathLike, frame: "pd.DataFrame") -> None:
         if dtype.kind not in "biuf":
             safe.isetitem(position, frame.iloc[:, position].astype(object).map(as_text))
     write_text(Path(path), safe.to_csv(index=False, lineterminator="\r\n"))
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
+    """For prediction's small tables: importing pandas would add a tenth to the time that a head takes."""
+    text = io.StringIO()
+    csv.writer(text).writerows(map(as_text, row) for row in rows)
+    return text.getvalue()
 
 
 def as_text(cell: object) -> object:
