@@ -57,8 +57,8 @@ class VesselPlanner:
             "batch_size": self.batch_size(patch),
             "mirror_axes": self.mirror_axes(),
             "network": network,
-            "context": self.context(spacing, shape) if context else None,
-            "augmentation": self.augmentation(context),
+            "context": self.context(spacing, shape) if self.look_alikes() else None,
+            "augmentation": self.augmentation(),
             "reasons": self.reasons,
         }
         return validate(Plan, choices, f"The plan of {type(self).__name__}")
@@ -124,14 +124,19 @@ class VesselPlanner:
         high = max(vessels.p99_5, around.p90) + contrast
         return Window(low=round(low), high=round(high), mean=round(around.median), std=float(f"{std:.3g}"))
 
-    def needs_context(self, spacing: list[float]) -> bool:
-        """Whether a voxel's class depends on more than what lies right around it."""
+    def look_alikes(self) -> list[str]:
+        """Why something else than a class's own vessels may look just like them."""
         causes = {
             "several classes must be told apart": len(self.fingerprint.labels.foreground) > 1,
             "bone and other vessels look like the target in CT": any(map(is_ct, self.fingerprint.channels)),
-            "the trunks are wider than a shallow network sees": self.radius.p90 > 16 * min(spacing),
         }
-        found = [cause for cause, holds in causes.items() if holds]
+        return [cause for cause, holds in causes.items() if holds]
+
+    def needs_context(self, spacing: list[float]) -> bool:
+        """Whether a voxel's class depends on more than what lies right around it."""
+        found = self.look_alikes()
+        if self.radius.p90 > 16 * min(spacing):
+            found.append("the trunks are wider than a shallow network sees")
         self.reasons["depth"] = (
             f"4 levels, since {' and '.join(found)}."
             if found
@@ -167,7 +172,7 @@ class VesselPlanner:
         network = NetworkPlan(norm="batch", levels=levels, local_contrast=True)
         return Context(factor=factor.tolist(), patch_size=(patch[0], patch[1], patch[2]), network=network)
 
-    def augmentation(self, context: bool) -> Augmentation:
+    def augmentation(self) -> Augmentation:
         """Vessels that are uneven within a scan will also differ from scan to scan."""
         by_case = [[channel.unevenness() for channel in case.intensities] for case in self.cases]
         unevenness = np.median(by_case, axis=0).min()
@@ -176,11 +181,11 @@ class VesselPlanner:
         def up_to(most: float, least: float) -> float:
             return round(float(np.interp(unevenness, [_EVEN, _UNEVEN], [least, most])), 2)
 
-        # Size helps to tell vessels apart where context is needed, and Hounsfield units are absolute.
+        # Size helps to tell vessels from their look-alikes, and Hounsfield units are absolute.
         is_absolute = any(map(is_ct, self.fingerprint.channels))
         chosen = Augmentation(
             warped_patches=up_to(0.8, mild.warped_patches),
-            scale_range=up_to(1.5 if context else 3, mild.scale_range),
+            scale_range=up_to(1.5 if self.look_alikes() else 3, mild.scale_range),
             contrast_range=mild.contrast_range if is_absolute else up_to(0.5, mild.contrast_range),
             enhancement_range=0.55 if is_absolute else 0.0,
             saturated_patches=0.0 if is_absolute else up_to(0.2, 0.65),

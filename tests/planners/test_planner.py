@@ -107,6 +107,13 @@ def test_only_a_large_scan_that_needs_context_gets_a_coarse_network():
     assert seen.min() > 0.4 and np.prod(context.patch_size) <= 64**3
 
 
+def test_wide_trunks_get_a_deeper_network_and_no_coarse_one_that_could_only_veto():
+    wide = tube_case((0.5,) * 3, 1.5).model_copy(update={"shape": (130, 512, 512)})
+    wide = wide.model_copy(update={"radius_mm": wide.radius_mm.model_copy(update={"p90": 10})})
+    plan = plan_of(wide)
+    assert len(plan.network.levels) == 4 and plan.context is None
+
+
 def test_a_plan_that_leaves_a_choice_to_its_default_does_not_look_edited(tmp_path):
     fresh = Plan(**plan_of(tube_case((0.5,) * 3, 1.5)).model_dump(exclude={"augmentation"}))
     workspace = Workspace(tmp_path, "dataset")

@@ -44,6 +44,16 @@ def test_hysteresis_keeps_faint_voxels_only_where_they_join_sure_ones():
     assert np.array_equal(mask, tube(1))
 
 
+@pytest.mark.parametrize("sure", [250, 200])
+def test_a_piece_goes_if_it_is_far_more_doubtful_than_the_surest_however_large_it_is(sure):
+    vessels = tube(sure) + np.roll(tube(sure - 15), 6, 0)
+    confidence = vessels.copy()
+    confidence[30:32, 5:35, 0:25], confidence[30, 20, 20] = sure - 40, 255
+    settings = Postprocessing(max_confidence_drop=0.08, min_piece_mm3=5, min_cut_piece_mm3=1)
+    assert np.array_equal(postprocess(map_of(confidence), settings)[0], vessels > 0)
+    assert not postprocess(map_of(0 * confidence), settings)[0].any()
+
+
 def test_a_short_stretch_of_one_class_within_a_vessel_is_no_small_piece():
     classes = np.ones((40, 40, 60), np.uint8)
     classes[..., 30] = 2
@@ -131,7 +141,7 @@ def test_a_seed_point_far_from_any_vessel_is_named():
 def test_an_ensemble_of_equals_loses_no_setting():
     repair = GapRepair(max_gap_mm=3, min_probability=0.1)
     settings = dict(
-        zip(Postprocessing.model_fields, [0.3, 0.9, repair, 2, 0.5, 1, [(1, 2, 3)], 4], strict=True)
+        zip(Postprocessing.model_fields, [0.3, 0.9, 0.08, repair, 2, 0.5, 1, [(1, 2, 3)], 4], strict=True)
     )
     assert for_ensemble([Postprocessing(**settings)] * 2) == Postprocessing(**settings)
 

@@ -18,6 +18,7 @@ class Postprocessing(Record):
 
     threshold: Annotated[Probability, steps.Threshold()] = 0.5
     seed_threshold: Annotated[Probability | None, steps.Hysteresis()] = None
+    max_confidence_drop: Annotated[Probability | None, steps.DoubtfulPieces()] = None
     gap_repair: Annotated[GapRepair | None, steps.Bridging()] = None
     min_piece_mm3: Annotated[NonNegativeFloat, steps.SmallPieces()] = 0.0
     min_cut_piece_mm3: Annotated[PositiveFloat | None, steps.CutPieces()] = None

@@ -29,6 +29,11 @@ class LabelPieces:
     one_tree_among_others: bool  # whether the scans hold vessels that are not to be marked
 
 
+def _milder_median(limits: Sequence[Any]) -> Any:
+    """The upper median of limits, of which None is the highest."""
+    return sorted(limits, key=lambda limit: limit or np.inf)[len(limits) // 2]
+
+
 class Step:
     """A step is skipped while its setting is None, 0 or empty."""
 
@@ -81,6 +86,30 @@ class Hysteresis(Step):
 
     def candidates(self, labels: LabelPieces) -> Sequence[float]:
         return (0.9, 0.98)
+
+
+class DoubtfulPieces(Step):
+    """A piece's mean probability may lie only this far below that of the surest quarter of the mask.
+
+    Fat and bone come out as large pieces that are sure here and there, but doubtful as a whole.
+    """
+
+    def apply(self, found: Segmentation, setting: float, settings: Any) -> Segmentation:
+        sizes = found.pieces.sizes
+        if not len(sizes):
+            return found
+        means = found.pieces.total(found.probabilities.confidence) / (CERTAIN * sizes)
+        surest = np.quantile(means, 0.75, weights=sizes, method="inverted_cdf")
+        return found.keeping(means >= surest - setting)
+
+    def describe(self, setting: float) -> str:
+        return f"pieces whose mean probability lies {setting:g} below the surest ones' are dropped"
+
+    def candidates(self, labels: LabelPieces) -> Sequence[float]:
+        return (0.08,)
+
+    def for_ensemble(self, members: Sequence[float | None]) -> float | None:
+        return _milder_median(members)
 
 
 class GapRepair(Record):
@@ -144,6 +173,8 @@ class CutPieces(Step):
         cut = SmallPieces().apply(replace(found, kept=found.pieces.at_border()), setting, settings)
         if settings.seed_threshold:
             cut = Hysteresis().apply(cut, settings.seed_threshold, settings)
+        if settings.max_confidence_drop:
+            cut = DoubtfulPieces().apply(cut, settings.max_confidence_drop, settings)
         return replace(found, kept=found.kept | cut.kept)
 
     def describe(self, setting: float) -> str:
@@ -190,8 +221,7 @@ class LargestPieces(Step):
         return f"only the {setting} largest pieces stay"
 
     def for_ensemble(self, members: Sequence[int | None]) -> int | None:
-        """The milder median, where None keeps every piece."""
-        return sorted(members, key=lambda count: -(count or np.inf))[(len(members) - 1) // 2]
+        return _milder_median(members)
 
 
 class LargestTrees(LargestPieces):
