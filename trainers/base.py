@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from vesselseg.inference.model_file import NetworkSpec
 from vesselseg.planners.plan import Plan, Size, Window
+from vesselseg.postprocessing.pipeline import Postprocessing
 from vesselseg.trainers.data.focus import NearLabels
 from vesselseg.trainers.data.transforms import Enhancement, Mirror, Saturation, intensity_transforms
 from vesselseg.trainers.engine.optimizers import make_optimizers
@@ -31,6 +32,7 @@ class Trainer(nn.Module):
     uses_unlabelled: ClassVar[bool] = False
     former_settings: ClassVar[Mapping[str, Any]] = {}  # for runs that began before these settings existed
     least_threshold: float = 0.0  # that calibration may choose; at most a half
+    postprocessing = Postprocessing()  # from which calibration starts
     takes_context: bool = False  # whether the plan's coarse network is trained too, and joins the model
     default_steps: ClassVar[int] = 600  # for one labelled case of one class
 

@@ -12,6 +12,8 @@ from torch import Tensor
 from vesselseg.inference.model_file import NetworkSpec
 from vesselseg.networks.hessnet import BLOCKS
 from vesselseg.planners.plan import Plan, Share
+from vesselseg.postprocessing.pipeline import Postprocessing
+from vesselseg.postprocessing.steps import DoubtfulPieces
 from vesselseg.preprocessing.targets import IGNORED
 from vesselseg.trainers.base import Trainer
 from vesselseg.trainers.data.transforms import Gamma, LowResolution, Shading
@@ -79,6 +81,8 @@ class HessNetTrainer(Trainer):
 
     settings_type = HessNetSettings
     default_steps = 800
+    # It marks fat on other scanners, which calibration on the training scans cannot show.
+    postprocessing = Postprocessing(max_confidence_drop=DoubtfulPieces.usual)
 
     @classmethod
     def defaults(cls, plan: Plan, device: torch.device, chosen: Mapping[str, Any]) -> dict[str, Any]:

@@ -86,15 +86,20 @@ def _mix_with_neighbours(image: Tensor, axis: int, share: float) -> None:
 
 
 class Blur(DeviceTransform):
-    """Mixes each voxel with its neighbours along each axis, by a share of up to `largest_share`."""
+    """Mixes each voxel with its neighbours, by a share of up to `largest_share` that is alike for all axes.
 
-    def __init__(self, largest_share: float, probability: float) -> None:
-        self.largest_share, self.probability = min(largest_share, 2 / 3), probability
+    Blur dims thin vessels, and with them a scan's level of blood. So the patch is also brightened.
+    """
+
+    def __init__(self, largest_share: float, dark: float, probability: float) -> None:
+        self.largest_share, self.dark, self.probability = min(largest_share, 0.6), dark, probability
 
     def change(self, random: np.random.Generator, image: Tensor, codes: Tensor | None = None) -> None:
         if random.random() < self.probability:
+            share = self.largest_share * random.uniform(1 / 6, 1)
             for axis in (1, 2, 3):
-                _mix_with_neighbours(image, axis, random.uniform(0, self.largest_share))
+                _mix_with_neighbours(image, axis, share * random.uniform(0.7, 1.1))
+            image.add_(self.dark).mul_(float(np.exp(random.uniform(0, 0.4) * share))).sub_(self.dark)
 
 
 class Shading(DeviceTransform):
@@ -190,6 +195,7 @@ def intensity_transforms(strength: float, contrast_range: float, noise_range: fl
 
     The sizes were chosen on the shifted heads of benchmarks/robustness.py, where blood is 4 above tissue.
     """
+    dark = 6 * noise_range  # about how far below the tissue no signal lies
     return [
         Gamma(0.3 * strength, 0.3 * strength),
         TissueLevel(noise_range / BLOOD * strength, 0.5 * strength),
@@ -198,8 +204,8 @@ def intensity_transforms(strength: float, contrast_range: float, noise_range: fl
             min(contrast_range, noise_range) * strength,
             min(2.5 * contrast_range * strength, 0.8),
         ),
-        Shading(0.12 * strength, 6 * noise_range, 0.2 * strength),
-        Blur(0.5 * strength, 0.15 * strength),
+        Shading(0.12 * strength, dark, 0.2 * strength),
+        Blur(0.6 * strength, dark, 0.3 * strength),
         LowResolution(1 + 1.5 * strength, 0.3 * strength),
         Noise(noise_range * strength, 0.3 * strength),
     ]

@@ -23,6 +23,7 @@ _PIECE_COUNT_WEIGHT = 0.02  # the cost of being off in the number of pieces by a
 # Per squared logit. A threshold far from a half suits the scan at hand, and fails on a noisier or softer one.
 _THRESHOLD_COST = 0.01
 _HOPELESS_DICE = 0.3
+_PLAIN = Postprocessing()
 
 
 class Reference:
@@ -67,10 +68,13 @@ class Reference:
 
 
 def calibrate(
-    references: Sequence[Reference], *, one_tree_among_others: bool = False, least_threshold: float = 0.0
+    references: Sequence[Reference],
+    best: Postprocessing = _PLAIN,
+    *,
+    one_tree_among_others: bool = False,
+    least_threshold: float = 0.0,
 ) -> Postprocessing:
-    """Try each step in turn, and keep it only where it measures better."""
-    best = Postprocessing()
+    """From the settings `best`, try each step in turn, and change it only where that measures better."""
     if not references:
         return best
     sizes, spacing = [one.piece_sizes for one in references], references[0].probabilities.grid.spacing

@@ -41,7 +41,6 @@ from vesselseg.trainers.settings import Settings
 logger = logging.getLogger(__name__)
 
 _STUCK_DICE = 0.05
-_FEWEST_TO_MEMORISE = 20_000  # parameters. A smaller network errs on its training labels as on any others.
 
 
 @dataclass(frozen=True)
@@ -194,15 +193,13 @@ class FoldJob:
         fine, *rest = deepcopy(networks)
         predictor = predictor_of(card, [fine], rest, [screen], self.device, loop.dtype)
         logger.info("Calibrating on %d of the training cases.", len(self.roles.set_aside))
-        boxes = self.roles.set_aside
-        if card.parameters < _FEWEST_TO_MEMORISE:  # a slab may hold none of its false pieces
-            boxes = dict.fromkeys(boxes, (slice(None),) * 3)
         references = [
             Reference.predicted(predictor, store.get(name), box, self.roles.validation_slabs.get(name, []))
-            for name, box in boxes.items()
+            for name, box in self.roles.set_aside.items()
         ]
         postprocessing = calibrate(
             references,
+            trainer.postprocessing,
             one_tree_among_others=plan.context is not None,
             least_threshold=trainer.least_threshold,
         )

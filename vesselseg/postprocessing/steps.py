@@ -94,6 +94,8 @@ class DoubtfulPieces(Step):
     Fat and bone come out as large pieces that are sure here and there, but doubtful as a whole.
     """
 
+    usual = 0.08  # chosen for HessNet, on the shifted heads of benchmarks/robustness.py
+
     def apply(self, found: Segmentation, setting: float, settings: Any) -> Segmentation:
         sizes = found.pieces.sizes
         if not len(sizes):
@@ -105,8 +107,8 @@ class DoubtfulPieces(Step):
     def describe(self, setting: float) -> str:
         return f"pieces whose mean probability lies {setting:g} below the surest ones' are dropped"
 
-    def candidates(self, labels: LabelPieces) -> Sequence[float]:
-        return (0.08,)
+    def candidates(self, labels: LabelPieces) -> Sequence[float | None]:
+        return (None, self.usual)
 
     def for_ensemble(self, members: Sequence[float | None]) -> float | None:
         return _milder_median(members)
