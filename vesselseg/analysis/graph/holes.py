@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vesselseg.analysis.sparse.arrays import linked_groups, norm, ranges, ranks_by
+from vesselseg.analysis.sparse.arrays import linked_groups, ranges, ranks_by
 from vesselseg.analysis.sparse.pieces import cavities, holes_in_slices, touching_runs
 from vesselseg.analysis.sparse.thinning_rules import contact_euler, neighbours_connect
 from vesselseg.analysis.sparse.voxels import FACE_STEPS, VoxelSet, within
@@ -13,7 +13,7 @@ from vesselseg.geometry.grid import Grid
 _REACH_RADII = 3
 _ENCLOSED = 0.85
 _IN_MOUTH = 0.56  # in the plane of a mouth, just under half of them do
-_DIRECTIONS = 40
+_DIRECTIONS, _STEPS_AT_ONCE = 40, 32
 _ROUNDS = 3  # a hollow that bends, or has a window, is closed in other slices once a part of it is filled
 
 
@@ -73,17 +73,20 @@ def _hollows(vessel: VoxelSet, grid: Grid, axis: int) -> np.ndarray:
 def _enclosure(vessel: VoxelSet, grid: Grid, indices: np.ndarray, reaches: np.ndarray) -> np.ndarray:
     """For each of the `indices` (N, 3), the share of all directions that meet the mask within reach."""
     headings = _even_directions(_DIRECTIONS) @ np.linalg.inv(grid.affine[:3, :3]).T
-    steps = 0.5 / norm(headings)  # in mm, for half a voxel
-    hits = np.zeros(len(indices))
-    place, direction = np.divmod(np.arange(len(indices) * _DIRECTIONS), _DIRECTIONS)
-    count = 1
-    while len(place):
-        distances = count * steps[direction]
-        voxels = np.rint(indices[place] + distances[:, None] * headings[direction]).astype(np.intp)
-        is_hit = vessel.holds(voxels)
-        hits += np.bincount(place[is_hit], minlength=len(hits))
-        goes_on = ~is_hit & (distances < reaches[place]) & within(voxels, grid.shape)
-        place, direction, count = place[goes_on], direction[goes_on], count + 1
+    hits, keys = np.zeros(len(indices)), vessel.keys_of(indices)
+    below, above = indices - vessel.origin, vessel.origin + vessel.box.shape - 1 - indices
+    for heading in headings:
+        step = 0.5 / float(np.linalg.norm(heading))  # in mm, for half a voxel
+        counts = np.ceil(reaches / step).clip(1, 2 * sum(vessel.box.shape)).astype(np.intp)
+        ray = np.rint(np.arange(1, counts.max(initial=0) + 1)[:, None] * step * heading).astype(np.intp)
+        for along, room in zip(np.abs(ray.T), np.where(heading > 0, above, below).T, strict=True):
+            counts = np.minimum(counts, np.searchsorted(along, room, "right"))  # no ray leaves the box
+        offsets, going = ray @ vessel.strides, np.flatnonzero(counts)
+        for start in range(0, counts.max(initial=0), _STEPS_AT_ONCE):
+            met = vessel.filled.take(keys[going, None] + offsets[start : start + _STEPS_AT_ONCE], mode="clip")
+            is_hit = met.any(axis=1) & (start + met.argmax(axis=1) < counts[going])
+            hits[going[is_hit]] += 1
+            going = going[~is_hit & (start + _STEPS_AT_ONCE < counts[going])]
     return hits / _DIRECTIONS
 
 
