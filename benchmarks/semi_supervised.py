@@ -40,7 +40,7 @@ PAPER_METHOD = semi_supervised.PAPER | dico.PAPER
 METHODS = {
     "control": ("UNetTrainer", {}),
     "dico": ("DiCoTrainer", {}),
-    "equal-time": ("UNetTrainer", {}),
+    "equal-time": ("DiCoTrainer", {}),  # in the control's time
     "pasting": (PastingTrainer, {}),
     "mean-teacher": ("MeanTeacherTrainer", {}),
     "multi-view": ("DiCoTrainer", {"multi_view": True}),
@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("--phantoms", action="store_true")
     parser.add_argument("--stacks", type=Path, help="a dataset of microscopy with two folds")
     parser.add_argument("--heads", type=Path, help="a dataset of head MRA with unlabelled scans")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[6, 7, 8])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[9, 10, 11])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS)[:4])
     parser.add_argument("--workdir", type=Path, default=Path("vesselseg_work/semi_supervised"))
     add_settings(parser)
@@ -93,7 +93,7 @@ def main() -> None:
                     dataset,
                     trainer=trainer,
                     name=method,
-                    steps=(arguments.steps or 200) * (DICO_STEP_COST if method == "equal-time" else 1),
+                    steps=(arguments.steps or 600) // (DICO_STEP_COST if method == "equal-time" else 1),
                     seed=seed,
                     settings={"patch_size": PATCHES[setting], "batch_size": 3}
                     | dict(arguments.settings)

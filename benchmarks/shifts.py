@@ -58,6 +58,10 @@ def noisy(form: Form, sigma: float = 14) -> Form:
     return form.changed(np.hypot(form.scan + noise[0], noise[1]))
 
 
+def smoothed(form: Form, sigma: float = 0.7) -> Form:
+    return form.changed(ndimage.gaussian_filter(form.scan, sigma))
+
+
 def thick_slices(form: Form) -> Form:
     lower, upper = form.cut(np.s_[:, :, :-1:2]), form.cut(np.s_[:, :, 1::2])
     return Form((lower.scan + upper.scan) / 2, lower.label | upper.label, form.spacing * [1, 1, 2])
@@ -104,7 +108,8 @@ FORMS: dict[str, Callable[[Form], Form]] = {
     "bands": bands,
     "finer": lambda form: regridded(form, 0.83),
     "coarser": lambda form: regridded(form, 1.4),
-    "smoothed": lambda form: form.changed(ndimage.gaussian_filter(form.scan, 0.7)),
+    "smoothed": smoothed,
     "motion": motion,
+    "combined": lambda form: noisy(smoothed(tone_curve(1.2)(coil_shading(form)), 0.55), 12),
     "offset": lambda form: form.changed(3 * form.scan + 1000),
 }

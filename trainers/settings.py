@@ -41,7 +41,7 @@ class Settings(Record):
 
     vessel_patches: Share = 0.6  # near a centreline
     edge_patches: Share = 0.2  # near anything that stands out; the rest lie anywhere
-    far_background: ForHooks[Share] = 0.03  # that counts, where a coarse network rules out other structures
+    far_background: ForHooks[Share] = 0.005  # that counts, where a coarse network rules out other structures
     warped_patches: Share = _MILD.warped_patches
     rotation: NonNegativeFloat = 0.2  # the spread of the angle about each axis, in radians
     scale_range: Ratio = _MILD.scale_range
