@@ -89,7 +89,7 @@ def test_augmentation_grows_with_how_uneven_bright_or_dark_vessels_are(tissue, v
     chosen = [list(dict(plan_of(case).augmentation).values()) for case in (even, halfway, uneven)]
     mild, strong = np.array([[0.3, 1.25, 0.1, 0.55, 0.65, 0], [0.8, 3, 0.5, 0.3, 0.2, 0]])
     np.testing.assert_allclose(chosen, [mild, (mild + strong) / 2, strong], atol=0.006)
-    assert list(dict(plan_of(uneven, channel="CT").augmentation).values()) == [0.8, 1.5, 0.3, 0.55, 0]
+    assert list(dict(plan_of(uneven, channel="CT").augmentation).values()) == [0.8, 1.5, 0.1, 0.55, 0, 0.55]
 
 
 @pytest.mark.parametrize(("vessel", "dark"), [(350, False), (5, True)])

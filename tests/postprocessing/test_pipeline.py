@@ -79,6 +79,14 @@ def test_an_ensemble_takes_the_median_threshold_and_the_milder_steps():
     )
 
 
+def test_calibration_keeps_the_step_that_it_starts_with_unless_that_costs_a_vessel():
+    start, faint = Postprocessing(max_confidence_drop=0.08), np.roll(tube(180), 20, 0)
+    assert calibrate([Reference(map_of(tube()), tube(1), WHOLE)], start) == start
+    labels = (tube() + faint > 0).view(np.uint8)
+    assert calibrate([Reference(map_of(tube() + faint), labels, WHOLE)], start) == Postprocessing()
+    assert calibrate([], start) == Postprocessing()
+
+
 def test_calibration_leaves_a_perfect_prediction_alone():
     assert calibrate([Reference(map_of(tube()), tube(1), WHOLE)]) == Postprocessing()
 

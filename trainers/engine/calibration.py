@@ -76,7 +76,7 @@ def calibrate(
 ) -> Postprocessing:
     """From the settings `best`, try each step in turn, and change it only where that measures better."""
     if not references:
-        return best
+        return _PLAIN
     sizes, spacing = [one.piece_sizes for one in references], references[0].probabilities.grid.spacing
     labels = LabelPieces(sizes, spacing, one_tree_among_others)
 
