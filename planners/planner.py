@@ -77,7 +77,7 @@ class VesselPlanner:
             finest = np.percentile(spacings, 10, axis=0, method="lower")
             protective = np.clip(finest * (_TOLERANCE - 0.01), median / 1.5, median)
             spacing = np.where(thin < _FRAGILE_RADIUS * median, protective, median)
-            why = "so few voxels that it is kept near that of the finer scans"
+            why = "they span few voxels, so the spacing stays near that of the finer scans"
         self.reasons["spacing_mm"] = (
             f"{_triple(spacing)} mm. Thin vessels have a radius of {thin:.3g} mm: {why}."
         )
@@ -146,8 +146,7 @@ class VesselPlanner:
 
     def network(self, spacing: list[float], shape: list[int], context: bool) -> NetworkPlan:
         self.reasons["norm"] = (
-            "Batch norm: it folds into the convolutions, and tiles then give the result of the whole scan"
-            " with no blending."
+            "Batch norm: it costs nothing in prediction, and tiles then give the result of the whole scan."
         )
         return NetworkPlan(
             norm="batch", levels=plan_levels(spacing, shape, 4 if context else 3), local_contrast=True
