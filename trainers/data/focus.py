@@ -29,7 +29,6 @@ class NearLabels(DeviceTransform):
         near = F.max_pool3d(((codes != 0) & (codes != IGNORED))[None].float(), self.cell, ceil_mode=True)
         for z, y, x in (_NEAR * np.eye(3, dtype=int)).tolist():
             near = F.max_pool3d(near, (2 * z + 1, 2 * y + 1, 2 * x + 1), 1, (z, y, x))
-        near = F.interpolate(near, scale_factor=tuple(map(float, self.cell)))[
-            0, :, *map(slice, codes.shape[1:])
-        ]
+        _, depth, height, width = codes.shape
+        near = F.interpolate(near, scale_factor=tuple(map(float, self.cell)))[0, :, :depth, :height, :width]
         codes.masked_fill_((near == 0) & (torch.rand_like(near) >= self.share), IGNORED)
