@@ -19,6 +19,7 @@ from vesselseg.io.scans import read_scan
 from vesselseg.phantoms.dataset import write_phantom_dataset
 
 HEAD_CROP, STACK_CROP = np.array([144, 144, 96]), np.s_[96:416, 96:416]
+STACK_SIDES = np.s_[96:416, :240], np.s_[96:416, 272:]
 
 
 def read_form(dataset: Path, part: str, case: str) -> shifts.Form:
@@ -60,6 +61,14 @@ def stacks(folder: Path, seed: int, source: Path) -> None:
     )
     labelled = train.pop(seed % len(train))
     write_parts(folder, source, Tr=[labelled], Un=train, Ts=scored)
+
+
+def stack_sides(folder: Path, seed: int, source: Path) -> None:
+    """One stack is labelled. Of each other stack, one side is unlabelled and the other is scored."""
+    others = [read_form(source, "Tr", case) for case in cases_in(source, "Tr")]
+    labelled = others.pop(seed % len(others)).cut(STACK_CROP)
+    unlabelled, scored = ([form.cut(side) for form in others] for side in STACK_SIDES)
+    write_parts(folder, source, Tr=[labelled], Un=unlabelled, Ts=scored)
 
 
 def another_site(seed: int, box: tuple[slice, ...]) -> Callable[[shifts.Form], shifts.Form]:
