@@ -24,21 +24,35 @@ def refuse_unused(
     roles: Roles,
     device: torch.device,
 ) -> None:
-    """Of the `chosen` settings, those marked `ForHooks` must be read by a throwaway trainer."""
+    """Raise an `InputError` if one of the `chosen` settings would be ignored."""
+    if unread := unread_settings(trainer_type, plan, settings, chosen, store, roles, device):
+        raise InputError(
+            f"{trainer_type.__name__} does not use {listed(unread)} with these settings. Leave that out."
+        )
+
+
+def unread_settings(
+    trainer_type: type[Trainer],
+    plan: Plan,
+    settings: Settings,
+    names: Iterable[str],
+    store: CaseStore,
+    roles: Roles,
+    device: torch.device,
+) -> set[str]:
+    """Those of `names` that are marked `ForHooks`, and that a throwaway trainer does not read in a step."""
     fields = type(settings).model_fields
-    unread = {name for name in chosen if FOR_HOOKS in fields[name].metadata}
+    unread = {name for name in names if FOR_HOOKS in fields[name].metadata}
     if not unread:
-        return
+        return unread
     with torch.random.fork_rng(devices=[]):
         trainer = trainer_type(plan, _watched(settings, unread))
         if any(edge % step for edge, step in zip(settings.patch_size, trainer.network.multiple, strict=True)):
-            return  # no step can be taken, and training says why
+            return set()  # no step can be taken, and training says why
         for _ in _trial(trainer, store, roles, device):
             if not unread:
-                return
-    raise InputError(
-        f"{trainer_type.__name__} does not use {listed(unread)} with these settings. Leave that out."
-    )
+                break
+    return unread
 
 
 def _watched(settings: Settings, unread: set[str]) -> Settings:
