@@ -133,10 +133,11 @@ class Pipe:
         distances = np.sqrt(y**2 / self.flatness + z**2 * self.flatness)
         return (np.abs(x) <= self.length / 2) & (distances <= self.radii(x)) & (distances >= self.bore)
 
-    def draw(self, axes=AXES["isotropic"], seed=0):
-        """Its mask and grid. It keeps its place in the patient, and the grid is turned at random."""
+    def draw(self, axes=AXES["isotropic"], seed=0, *, turn=True):
+        """Its mask and grid. It keeps its place in the patient, and the grid moves and turns at random."""
         random = np.random.default_rng(seed)
-        axes = Rotation.from_quat(random.normal(size=4)).as_matrix() @ axes
+        if turn:
+            axes = Rotation.from_quat(random.normal(size=4)).as_matrix() @ axes
         width = self.radii(np.linspace(-0.5, 0.5, 99) * self.length).max() * self.flatness**0.5
         inverse = np.linalg.inv(axes)
         half = np.abs(inverse[:, 0]) * self.length / 2 + np.linalg.norm(inverse[:, 1:], axis=1) * width + 5

@@ -116,6 +116,26 @@ def test_a_step_towards_a_free_end_is_left_empty():
     assert np.isnan(measured(pipe, FINE).summary["stenosis_percent"])
 
 
+@pytest.mark.parametrize("with_scan", [False, True])
+@pytest.mark.parametrize("radii", [(3, 1.2), (1, 4), (5, 2)])
+@pytest.mark.parametrize("axes", [FINE, np.diag([0.4, 0.4, 0.8]), np.diag([0.8, 0.4, 0.4])])
+def test_a_sharp_step_along_an_image_axis_is_no_lesion(axes, radii, with_scan):
+    pipe = Pipe(lambda x: np.where(x < 0, *radii), 50)
+    mask, grid = pipe.draw(axes, turn=False)
+    found = measure_mask(mask, grid.affine, scan=pipe.image(grid) if with_scan else None)
+    assert np.isnan(found.summary["stenosis_percent"])
+    assert (found.summary["ungraded_narrowings"], found.summary["widening_percent"]) == (1, 0)
+    diameters = found.points.query("abs(x_mm) < 8")["diameter_mm"]
+    assert [diameters.min(), diameters.max()] == pytest.approx(2 * np.sort(radii), abs=0.3)
+
+
+@pytest.mark.parametrize(("inner", "column", "percent"), [(1.5, "stenosis", 50), (4.5, "widening", 50)])
+@pytest.mark.parametrize("seed", range(3))
+def test_square_shoulders_add_nothing_to_a_grade(inner, column, percent, seed):
+    mask, grid = Pipe(lambda x: np.where(abs(x) < 5, inner, 3), 60).draw(0.4 * np.eye(3), seed, turn=False)
+    assert measure_mask(mask, grid.affine).summary[f"{column}_percent"] == pytest.approx(percent, abs=5)
+
+
 def test_an_ungraded_narrowing_empties_a_total_of_0_but_not_a_graded_one():
     step = [Tube(line((0, 0, 0), (25, 0, 0)), 3, flat=True), Tube(line((20, 0, 0), (45, 0, 0)), 1.2)]
     healthy = [Tube(line((0, -12, 0), (30, -12, 0)), 2)]

@@ -5,6 +5,8 @@ from scipy.linalg import solveh_banded
 
 from vesselseg.analysis.graph.structure import Graph
 
+_SAMPLES = 7  # of the values on each side of a point, its own included
+
 
 def smooth_along(
     graph: Graph, values: np.ndarray, reach: np.ndarray, weights: np.ndarray | None = None, *, order: int = 2
@@ -23,6 +25,20 @@ def smooth_along(
     for row, column in zip(*np.tril_indices(order + 1), strict=True):
         bands[row - column, column : column + count] += stiffness * stencil[row] * stencil[column]
     return solveh_banded(bands, (values.T * weights).T, lower=True)
+
+
+def without_ringing(graph: Graph, filtered: np.ndarray, values: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """`filtered` (N,), kept to the range that the unfiltered `values` have within `reach` (N,) points.
+
+    A filter overshoots beside a step, which would read as a dip and a peak. Only a dip or peak that `values`
+    have themselves may grow, by half its depth under the lower of its two rims.
+    """
+    offsets = np.rint(np.linspace(0, 1, _SAMPLES)[:, None] * reach).astype(np.intp)
+    places = np.arange(len(values)) + np.stack([-offsets, offsets])
+    sides = values[places.clip(graph.firsts[graph.segments], graph.lasts[graph.segments])]
+    lows, highs = sides.min(axis=1), sides.max(axis=1)
+    depths, heights = highs.min(axis=0) - values, values - lows.max(axis=0)
+    return filtered.clip(lows.min(axis=0) - depths / 2, highs.max(axis=0) + heights / 2)
 
 
 def known_neighbours(graph: Graph, is_known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

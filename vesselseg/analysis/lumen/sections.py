@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vesselseg.analysis.graph.smoothing import fill_along, known_neighbours, smooth_along
+from vesselseg.analysis.graph.smoothing import fill_along, known_neighbours, smooth_along, without_ringing
 from vesselseg.analysis.graph.structure import Graph
 from vesselseg.analysis.lumen.half_maximum import scan_walls
 from vesselseg.analysis.sparse.arrays import norm
@@ -19,6 +19,7 @@ _OFF_CENTRE = 0.25  # radii between a section's centroid and its fan, at which t
 _SMOOTHING_VOXELS = 1.0
 _CLEAR_CONTRAST = 10  # under it, a section leans on its neighbours. Tuned on a noisy CT of the liver
 _STEP_VOXELS = 0.15  # smaller changes of the radius than this are smoothed, and larger ones kept
+_RINGING_VOXELS = 3  # how far from a step in the radius those filters overshoot
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,8 @@ def _denoised(
     areas = radii**2
     blurred = smooth_along(graph, areas, 2**0.5 * min(blur, 1) * reach, order=1)
     detail = np.sqrt(np.maximum(2 * areas - blurred, areas / 2)) - smooth
-    return smooth + detail * detail**2 / (detail**2 + (_STEP_VOXELS * voxels) ** 2)
+    sharp = smooth + detail * detail**2 / (detail**2 + (_STEP_VOXELS * voxels) ** 2)
+    return without_ringing(graph, sharp, radii, _RINGING_VOXELS * reach)
 
 
 def _centred_fans(
