@@ -39,7 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--precision",
         choices=("auto", "fp32"),
         default="auto",
-        help="auto: 16 bits where the hardware has them",
+        help="auto: 16 or 8 bits where the hardware has them",
     )
     parser.add_argument(
         "--keep-largest", type=positive_int, metavar="N", help="keep only the N largest pieces"

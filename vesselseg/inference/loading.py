@@ -16,6 +16,7 @@ from vesselseg.inference.predictor import Predictor
 from vesselseg.inference.suitability import prepare_and_check, training_scans_beside
 from vesselseg.io.files import PathLike
 from vesselseg.io.model_paths import find_model_files
+from vesselseg.networks import int8
 from vesselseg.networks.base import Network
 from vesselseg.networks.screen import Screen
 from vesselseg.postprocessing.pipeline import Postprocessing, for_ensemble
@@ -75,7 +76,7 @@ def load_model(
     mirror : bool, optional
         Also average over mirror images, where training allowed them. By default only for nnU-Net's models.
     precision : "auto" or "fp32"
-        "auto" computes in 16 bits where the hardware does.
+        "auto" computes in 16 bits where the hardware does, and on other x86 CPUs in part in 8 bits.
     """
     chosen = choose_device(device)
     dtype = choose_dtype(precision, chosen)
@@ -85,6 +86,10 @@ def load_model(
     card, networks, coarse_networks = read_ensemble(files)
     screens = [read_screen(path, card) for path in files]
     predictor = predictor_of(card, networks, coarse_networks, screens, chosen, dtype)
+    if precision == "auto" and chosen.type == "cpu" and dtype == torch.float32 and int8.is_supported():
+        for network in (*networks, *coarse_networks):
+            network.quantize()
+        predictor = replace(predictor, quantized=True)
     return Model(
         channels=card.channels,
         labels=card.labels,

@@ -78,7 +78,7 @@ def predict(
         options=[
             loaded.postprocessing,
             predictor.mirror_axes,
-            predictor.dtype,
+            "int8" if predictor.quantized else predictor.dtype,
             brain_mask,
             save_probabilities,
             channel,

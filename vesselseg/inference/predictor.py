@@ -44,6 +44,7 @@ class Predictor:
     coarse_factor: Sequence[int] = (1, 1, 1)
     small_copy: Sequence[int] | None = None  # the networks also see a copy that is smaller by this factor
     screens: Sequence[Screen] = ()  # say where the networks need to look
+    quantized: bool = False  # whether the networks compute in 8 bits in part
 
     def with_smaller_tiles(self) -> Self:
         return replace(self, memory_share=self.memory_share / 4)

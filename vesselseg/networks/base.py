@@ -34,6 +34,9 @@ class Network(nn.Module):
     def fold(self) -> None:
         """Rewrite the layers to predict the same, faster. The network cannot be trained afterwards."""
 
+    def quantize(self) -> None:
+        """After `fold`, let layers compute in 8 bits on the CPU, where that hardly changes a mask."""
+
     def on_demand(self, scan: Tensor) -> SparseLogits | None:
         """For a scan (1, channels, Z, Y, X), the same logits only where they are asked for, if it can."""
         return None

@@ -12,6 +12,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from vesselseg.geometry.grid import round_up
 from vesselseg.networks.base import Network
+from vesselseg.networks.int8 import Int8Convolution
 from vesselseg.networks.layers import (
     Head,
     LevelSpec,
@@ -44,6 +45,7 @@ from vesselseg.networks.on_demand import (
     transposed,
 )
 
+_LEAST_INT8_INPUTS = 400  # per output. With fewer, converting costs more than it saves.
 _SLABS, _SLAB_VOXELS = 12, 2**21  # at most so many slabs, of at least so many voxels
 
 
@@ -56,6 +58,12 @@ class _Unit(nn.Sequential):
         if isinstance(layer, nn.Conv3d | nn.ConvTranspose3d) and isinstance(norm, nn.BatchNorm3d):
             self[0] = fuse_conv_bn_eval(layer, norm, transpose=layer.transposed)
             self[1] = nn.Identity()
+
+    def quantize(self) -> None:
+        layer, norm, _ = self
+        is_folded = isinstance(layer, nn.Conv3d) and isinstance(norm, nn.Identity)
+        if is_folded and layer.weight[0].numel() >= _LEAST_INT8_INPUTS:
+            self[0] = Int8Convolution(layer)
 
     def on_demand(self, lattice: Lattice, source: Features) -> Features:
         layer, norm, activation = self
@@ -236,5 +244,12 @@ class VNet(Network):
         return self.decoder[level](features + skip if features.requires_grad else features.add_(skip))
 
     def fold(self) -> None:
-        for unit in [module for module in self.modules() if isinstance(module, _Unit)]:
+        for unit in self._units():
             unit.fold()
+
+    def quantize(self) -> None:
+        for unit in self._units():
+            unit.quantize()
+
+    def _units(self) -> list[_Unit]:
+        return [module for module in self.modules() if isinstance(module, _Unit)]
