@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from vesselseg.analysis.exports.graphml import write_graphml
 from vesselseg.analysis.exports.surfaces import TO_LPS
 from vesselseg.analysis.measurements.columns import XYZ
 from vesselseg.analysis.measurements.tables import Measurement
@@ -37,7 +38,7 @@ def write_centrelines(folder: Path, measurement: Measurement, mask: Scan) -> Non
     for name in _TABLES:
         if (table := points if name == "points" else getattr(measurement, name)) is not None:
             write_csv(folder / f"{name}.csv", table)
-    _write_graphml(folder / _GRAPH, measurement.nodes, measurement.segments)
+    write_graphml(folder / _GRAPH, measurement.nodes, measurement.segments)
     places, segments = measurement.points[XYZ].to_numpy(), measurement.points["segment"].to_numpy()
     image = np.zeros(mask.grid.shape, np.min_scalar_type(len(measurement.segments)), order="F")
     image[nearest_labelled(places, mask.voxels, mask.grid)] = segments
@@ -46,22 +47,6 @@ def write_centrelines(folder: Path, measurement: Measurement, mask: Scan) -> Non
     if len(points):
         _write_vtp(folder / _VTP, measurement.points, measurement.segments)
         _write_swc(folder / _SWC, points, measurement.segments)
-
-
-def _write_graphml(path: Path, nodes: pd.DataFrame, segments: pd.DataFrame) -> None:
-    import networkx as nx
-
-    def defined(table: pd.DataFrame) -> list[dict[str, object]]:
-        rows = table.to_dict("records")
-        return [{name: value for name, value in row.items() if value == value} for row in rows]
-
-    graph = nx.MultiGraph()
-    graph.add_nodes_from((row["node"], row) for row in defined(nodes))
-    graph.add_edges_from(
-        (row["start_node"], row["end_node"], row["segment"], row) for row in defined(segments)
-    )
-    with atomic_path(path) as partial:
-        nx.write_graphml(graph, partial, prettyprint=False)
 
 
 def _node_markups(nodes: pd.DataFrame) -> list[dict[str, object]]:
