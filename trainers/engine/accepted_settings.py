@@ -27,13 +27,14 @@ def accepted_settings(trainer_type: type[Trainer]) -> dict[str, str]:
     The need is "" for a setting that is taken as things stand by default.
     """
     fields = trainer_type.settings_type.model_fields
-    plain, *others = _plans().items()
-    trials: list[tuple[str, Plan, dict[str, Any]]] = [(need, plan, {}) for need, plan in (plain, *others)]
+    plans = _plans()
+    trials: list[tuple[str, Plan, dict[str, Any]]] = [(need, plan, {}) for need, plan in plans.items()]
     trials += [
-        (f"{name}={str(value).lower() if isinstance(value, bool) else value}", plain[1], {name: value})
+        (f"{name}={str(value).lower() if isinstance(value, bool) else value}", plans[""], {name: value})
         for name, value in _switches(trainer_type.settings_type)
     ]
-    unread, needs = set(fields), {}
+    unread = set(fields)
+    needs: dict[str, str] = {}
     for need, plan, chosen in trials:
         still = unread if need else set()  # nothing is known against a plug-in that fails on the made-up case
         with suppress(Exception):
