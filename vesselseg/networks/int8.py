@@ -15,7 +15,7 @@ def is_supported() -> bool:
 
 
 class Int8Convolution(nn.Module):
-    """Stands in for `layer` when predicting. Each input is scaled by its own range, and outputs are float32."""
+    """Stands in for `layer` when predicting. Each input is scaled by its own range; outputs are float32."""
 
     transposed = False
 
