@@ -18,6 +18,8 @@ BLOOD, DARKEST, BRIGHTEST = 4.0, -12.0, 16.0  # on the scale that networks see, 
 # These were chosen on the shifted heads of benchmarks/robustness.py and on two-photon stacks.
 _SAMPLES, _CANDIDATES = 500_000, 8000
 _DISTANCES = (4, 10)  # from a voxel to its surroundings, in finest voxel sides
+_WIDE = 32  # likewise, for a wide vessel
+_IN_BLOOD = 0.5  # nearer surroundings lie in that vessel if they give less than this share of its contrast
 _STRONG = 0.4  # of the contrast of the strongest vessels
 _DIRECTIONS = np.array([step for step in product((-1, 0, 1), repeat=3) if any(step)])
 _FACES = _DIRECTIONS[np.abs(_DIRECTIONS).sum(axis=1) == 1]
@@ -98,14 +100,17 @@ def find_levels(volume: np.ndarray, spacing: Sequence[float], *, dark_vessels: b
     # The third and second brightest of a voxel and its neighbours. A hot voxel or noise raises them little.
     near = sign * _around(volume, points, np.vstack([0 * _FACES[:1], _FACES]))
     own, (cores, peaks) = near[0], np.sort(near, axis=0)[-3:-1]
-    rings = [
-        np.sort(sign * _around(volume, points, _steps(_DIRECTIONS, far, voxel)), 0) for far in _DISTANCES
-    ]
-    contrast = np.minimum(own, peaks) - np.min([ring[20] for ring in rings], axis=0)
+    close, ring, wide = (
+        np.sort(sign * _around(volume, points, _steps(_DIRECTIONS, far, voxel)), 0)
+        for far in (*_DISTANCES, _WIDE)
+    )
+    height = np.minimum(own, peaks)
+    ring = np.where(height - ring[20] < _IN_BLOOD * (height - wide[20]), wide, ring)
+    contrast = height - np.minimum(close[20], ring[20])
     strongest = np.sort(contrast)[-min(max(60 // voxels_per_point, 10), len(contrast))]
     strong = np.flatnonzero(contrast >= min(_STRONG * strongest, strongest))
     # Best are vessels that lie alone in an even bed, and not at an edge, in the scalp or among others.
-    low, around, high = rings[-1][[3, 13, 22]]
+    low, around, high = ring[[3, 13, 22]]
     unevenness = (high - low) / np.maximum(peaks - around, 1e-30)
     chosen = strong[np.argsort(unevenness[strong], kind="stable")[: len(strong) // 3 + 10]]
     points, peaks, cores, around = points[chosen], peaks[chosen], cores[chosen], around[chosen]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 from tubes import axis_distance, scanned
 
 from vesselseg.preprocessing.levels import BLOOD, find_levels
@@ -54,3 +55,13 @@ def test_gain_and_offset_do_not_matter(gain, offset):
 def test_any_small_or_flat_scan_gets_finite_values(shape, values, dark):
     scan = np.random.default_rng(0).integers(values, size=shape).astype(np.uint8)
     assert np.isfinite(normalized(scan, dark_vessels=dark)).all()
+
+
+@pytest.mark.parametrize("radius", [12, 16, 20])
+def test_the_tissue_around_a_wide_vessel_with_bright_specks_is_found(radius):
+    vessel = axis_distance((96, 96, 96), direction=(8, 1, 0)) <= radius
+    scan = scanned(vessel, tissue=100, blood=400, noise=5)
+    specks = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal(scan.shape), 1.5)
+    values = normalized(scan + vessel * 40 * specks / specks.std())
+    assert np.median(values[~vessel]) == pytest.approx(0, abs=0.3)
+    assert np.median(values[vessel]) == pytest.approx(BLOOD, abs=1.2)

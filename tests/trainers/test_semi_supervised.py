@@ -78,7 +78,7 @@ def test_a_draft_decides_only_where_the_teacher_is_unsure():
 def test_drafts_lie_on_the_vessels_of_their_patches_and_are_trusted_only_if_they_match_the_labels(tmp_path):
     project, cpu = make_project(tmp_path), torch.device("cpu")
     data, roles = open_planned(project.dataset, project.workdir), Roles(["mra_000"], ["mra_001"], [])
-    drafts = trusted_drafts(data.store, roles, cpu)
+    drafts = trusted_drafts(data, roles, cpu)
     assert (
         0.7 < dice(drafts["mra_001"], data.store.get("mra_001").codes) < 1
     )  # and it is not the hidden label
@@ -90,7 +90,7 @@ def test_drafts_lie_on_the_vessels_of_their_patches_and_are_trusted_only_if_they
     other_tree = SimpleNamespace(
         get=lambda name: replace(case := data.store.get(name), codes=np.roll(case.codes, 9, (0, 1, 2)))
     )
-    assert trusted_drafts(other_tree, roles, cpu) == {}
+    assert trusted_drafts(replace(data, store=other_tree), roles, cpu) == {}
 
 
 def test_calibration_adds_no_low_threshold_to_generous_pseudo_labels(tmp_path, monkeypatch):

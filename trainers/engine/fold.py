@@ -148,7 +148,7 @@ class FoldJob:
         is_from_scratch = not self.may_use_built_in and self.init is None
         drafts = None
         if wants_drafts and not is_from_scratch and loop.spent < 1:
-            drafts = trusted_drafts(store, roles, self.device)
+            drafts = trusted_drafts(self.data, roles, self.device)
         loop.run(partial(batches, loop.trainer, store, roles, self.device, drafts=drafts))
         return loop
 
