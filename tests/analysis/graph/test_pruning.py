@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from vessel_shapes import (
     AXES,
@@ -6,6 +7,7 @@ from vessel_shapes import (
     Pipe,
     Tube,
     aorta,
+    blobs,
     horn,
     line,
     measured,
@@ -13,6 +15,9 @@ from vessel_shapes import (
     turned,
 )
 
+from vesselseg import measure_mask
+from vesselseg.analysis.graph.pruning import merge_junctions
+from vesselseg.analysis.graph.structure import Graph
 from vesselseg.errors import InputError
 
 
@@ -40,3 +45,17 @@ def test_a_flared_or_flat_end_is_one_end_on_its_cut(pipe, axes):
     measurement = measured(pipe, CLINICAL_AXES[axes], seed=11)
     assert shape_counts(measurement) == [1, 0, 2, 0, 1]
     assert measurement.summary["length_mm"] == pytest.approx(30, abs=1.5)
+
+
+def test_two_short_links_between_branch_points_leave_no_loop():
+    places = np.array([[-20, 0, 0], [0, 0, 0], [1, 0, 0], [21, 0, 0], [0, 20, 0]], float)
+    nodes = np.array([[0, 1], [1, 2], [1, 2], [2, 3], [1, 4]])
+    graph = merge_junctions(Graph(nodes, np.full(5, 2), places[nodes.ravel()], np.full(10, 2.0)), voxel=1)
+    assert sorted(graph.degrees) == [1, 1, 1, 3, 3, 3]
+    assert graph.lengths == pytest.approx([20.5, 20.5, 20], abs=0.01)
+
+
+@pytest.mark.parametrize("seed", [3, 4, 17])
+def test_every_loop_of_a_rough_mask_is_long_enough_to_go_round_a_hole(seed):
+    segments = measure_mask(blobs(seed), np.eye(4)).segments
+    assert segments.query("start_node == end_node and length_mm < 6").empty

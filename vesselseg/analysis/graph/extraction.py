@@ -13,7 +13,7 @@ from vesselseg.analysis.graph.flares import without_rims
 from vesselseg.analysis.graph.nodes import node_places
 from vesselseg.analysis.graph.pruning import SPUR_RATIO, merge_junctions, prune
 from vesselseg.analysis.graph.structure import Graph
-from vesselseg.analysis.graph.tracing import fuse, trace
+from vesselseg.analysis.graph.tracing import trace
 from vesselseg.analysis.sparse.arrays import dot, medians_by, ranges, unit
 from vesselseg.analysis.sparse.rays import half_widths
 from vesselseg.analysis.sparse.skeleton import inscribed_radii
@@ -44,7 +44,7 @@ def extract_graph(vessel: VoxelSet, grid: Grid, *, spur_ratio: float = SPUR_RATI
     cores, owners = fit_to_wall(_cores(thinned, voxel, step), vessel, grid)
     places = node_places(thinned, cores, vessel, owners, grid)
     graph = _led_to(_led_to(cores, places[::2]).reversed(), places[1::2]).reversed()
-    graph = fuse(merge_junctions(graph))
+    graph = merge_junctions(graph, voxel)
     return graph.between(np.zeros(len(graph)), graph.lengths, step)
 
 

@@ -93,8 +93,11 @@ def _tight_loops(graph: Graph, voxel: float) -> np.ndarray:
     return longer[lengths < 2 * np.pi * (radii + voxel)]
 
 
-def merge_junctions(graph: Graph) -> Graph:
-    """Make one branch point of two that lie within a radius of each other, as at a crossing."""
+def merge_junctions(graph: Graph, voxel: float) -> Graph:
+    """Make one branch point of two that lie within a radius of each other, as at a crossing.
+
+    Any other short link between the two then closes on itself, and goes too.
+    """
     while len(links := _short_links(graph)):
         link_at = np.full(graph.nodes.max() + 1, -1)
         link_at[graph.nodes[links]] = links[:, None]
@@ -104,7 +107,20 @@ def merge_junctions(graph: Graph) -> Graph:
         nodes[moved] = graph.nodes[onto, 0]
         points[graph.arm_points[moved]] = (points[graph.firsts[onto]] + points[graph.lasts[onto]]) / 2
         graph = replace(graph, nodes=nodes.reshape(-1, 2), points=points).without(links)
+    graph = fuse(graph)
+    while len(loops := _collapsed_loops(graph, voxel)):
+        graph = fuse(graph.without(loops))
     return graph
+
+
+def _collapsed_loops(graph: Graph, voxel: float) -> np.ndarray:
+    """Segments that come back to their branch point too soon to have gone round a hole.
+
+    Of a piece that has nothing else, the longest stays.
+    """
+    starts, ends = graph.nodes.T
+    loops = np.flatnonzero((starts == ends) & (graph.lengths < 2 * np.pi * graph.mean_radii.clip(min=voxel)))
+    return loops[2 * (ranks_by(starts[loops], graph.lengths[loops]) + 1) < graph.degrees[2 * loops]]
 
 
 def _short_links(graph: Graph) -> np.ndarray:
