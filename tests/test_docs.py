@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -59,9 +60,40 @@ def test_the_manuals_plugin_is_listed_trains_and_predicts(plugin, tmp_path, caps
     assert vesselseg.evaluate(project.dataset / "labelsTs", tmp_path / "masks").foreground_mean["Dice"] > 0.6
 
 
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+def anchors_of(page):
+    """As GitHub makes them from the headings, with a number after each repeat."""
+    headings = re.findall(r"^#+ +(.*?) *$", prose_of(page), re.MULTILINE)
+    names = Counter(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)
+    return {f"{name}-{repeat}" if repeat else name for name in names for repeat in range(names[name])}
+
+
+def broken_links(page):
+    def leads_somewhere(link):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        return target.exists() and (not anchor or anchor in anchors_of(target))
+
+    return [
+        link for link in re.findall(r"\]\((?!https?:)([^)]+)", prose_of(page)) if not leads_somewhere(link)
+    ]
+
+
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+    "page",
+    [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("vesselseg/*/*.md"))],
+    ids=lambda page: page.name,
 )
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert broken_links(page) == []
+
+
+def test_a_missing_page_or_heading_is_a_broken_link(tmp_path):
+    (tmp_path / "other.md").write_text("# Use `--dark`, or not\n## Limits\n## Limits\n```\n# comment\n```\n")
+    sound = ["other.md", "other.md#use---dark-or-not", "other.md#limits-1", "#own"]
+    broken = ["gone.md", "other.md#comment", "other.md#limits-2", "#limits"]
+    (page := tmp_path / "page.md").write_text("# Own\n" + " ".join(f"[a]({link})" for link in sound + broken))
+    assert broken_links(page) == broken
