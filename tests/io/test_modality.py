@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from vesselseg.io.modality import guess_modality, is_ct
 from vesselseg.io.scans import read_scan
@@ -25,6 +27,27 @@ def test_what_only_resembles_ct():
     assert guess_modality(NOISE) == "intensity"
 
 
+@pytest.mark.parametrize("tissue", [45, 110])
+@pytest.mark.parametrize("fat", [0.1, 0.5])
+@pytest.mark.parametrize("noise", [15, 25])
+def test_ct_with_fat_but_no_air(tissue, fat, noise):
+    assert guess_modality(with_slab(np.full(NOISE.shape, float(tissue)), -95, fat) + noise * NOISE) == "CT"
+
+
+@given(st.floats(0, 300), st.floats(5, 150), st.floats(0, 0.9))
+def test_noise_around_tissue_and_an_empty_background_is_not_fat(tissue, noise, background):
+    assert (
+        guess_modality(with_slab(np.full(NOISE.shape, float(tissue)), 0, background) + noise * NOISE) != "CT"
+    )
+
+
+@given(st.floats(50, 300), st.floats(1, 12), st.floats(0.1, 0.9))
+def test_the_air_of_a_standardised_mr_is_not_fat(tissue, noise, air):
+    mr = np.hypot(with_slab(tissue * (1 + 0.2 * NOISE[::-1]), 0, air) + noise * NOISE, noise * NOISE.T)
+    assert guess_modality((mr - mr.mean()) / mr.std()) == "intensity"
+    assert guess_modality(mr - 90) != "CT"
+
+
 def test_real_scans(shared):
     names = {
         "data/small_scans/willis_cta.mha": "CT",
@@ -46,3 +69,9 @@ def test_which_channels_are_ct():
     assert not any(
         map(is_ct, ["MRA", "OCT", "OCTA", "SPECT", "lectin", "micro-CT", "microCT", "CBCT", "intensity"])
     )
+
+
+def test_a_real_ct_without_its_air(shared):
+    voxels = read_scan(shared / "formats/slicerio/CTChest4.nrrd").voxels
+    body = voxels[voxels > -200]
+    assert guess_modality(body) == "CT"
