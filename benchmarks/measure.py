@@ -10,6 +10,7 @@ cross-sections or surface. A pair is two masks of one scan, whose diameters are 
 import argparse
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,7 @@ from vessel_shapes import (
     Pipe,
     Tube,
     aorta,
+    companions,
     draw,
     end_errors,
     fork,
@@ -182,6 +184,23 @@ def report_branching(angles: int) -> None:
         print(f"surface at {tilt}° to 2.5 mm slices: normals off by {normals:.0f}°, area by {area - 1:+.1%}")
 
 
+def report_contacts(angles: int) -> None:
+    """Two classes side by side, against each measured alone."""
+    for overlap in (0, 0.1, 0.2):
+        right, errors = [], []
+        for radii, axes, seed in product([(1.6, 1.6), (3, 3), (2, 3), (5, 2)], AXES.values(), range(angles)):
+            mask, grid = draw(turned(companions(*radii, overlap), 1000 + seed), axes)
+            found = measure_mask(mask, grid.affine)
+            right.append(shape_counts(found) == [2, 0, 4, 0, 2])
+            if right[-1]:
+                alone = [measure_mask(mask == one, grid.affine).summary["radius_mean_mm"] for one in (1, 2)]
+                errors += list(100 * (found.classes["radius_mean_mm"] / alone - 1))
+        print(
+            f"two classes that overlap by {overlap:.0%}: counts right in {sum(right)} of {len(right)}; "
+            f"error of diameter {spread(errors, '%')}"
+        )
+
+
 def report_agreement(first: Path, second: Path, scan: Path) -> None:
     """Over the segments of the first mask that have ten measured points which the second mask has too."""
     for source in (None, scan):
@@ -202,8 +221,9 @@ def report_agreement(first: Path, second: Path, scan: Path) -> None:
 def report_time(mask: Path, folder: Path, skan: Path | None) -> None:
     command, function = run_command("measure", "-i", mask, "-o", folder), run_python(FUNCTION, mask)
     print(f"{mask.name}: command {command}; function without files {function.output}")
-    segments = measure_mask(mask).segments
-    grades = segments["stenosis_percent"]
+    found = measure_mask(mask)
+    segments, grades = found.segments, found.segments["stenosis_percent"]
+    print("  " + ", ".join(f"{found.summary[name]} {name}" for name in ("branch_points", "loops", "pieces")))
     print(
         f"  {len(grades)} segments, {grades.count()} graded: "
         f"{(grades > 0).sum()} with a stenosis, {(grades >= 50).sum()} of 50% or more; "
@@ -223,7 +243,7 @@ def main() -> None:
     parser.add_argument("--angles", type=int, default=5, help="per shape and grid; 0 only times")
     arguments = parser.parse_args()
     if arguments.angles:
-        for report in (report_accuracy, report_ends, report_lumen, report_branching):
+        for report in (report_accuracy, report_ends, report_lumen, report_branching, report_contacts):
             report(arguments.angles)
     for pair in arguments.pair:
         report_agreement(*pair)

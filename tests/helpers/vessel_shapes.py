@@ -58,6 +58,12 @@ def fork(angle, radii=(3, 2.4, 2.4), arm=40):
     return [Tube(line((0, 0, 0), tip), radius) for tip, radius in zip(tips, radii, strict=True)]
 
 
+def companions(first, second, overlap=0.1):
+    """Two classes of these radii, side by side. Their axes are closer than touching needs, by that share."""
+    shift = np.array([0, (1 - overlap) * (first + second), 0])
+    return [Tube(STRAIGHT, first), Tube(STRAIGHT + shift, second, label=2)]
+
+
 def turned(tubes, seed):
     """The same tubes at a random place and angle."""
     random = np.random.default_rng(seed)

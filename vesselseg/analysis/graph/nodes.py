@@ -5,6 +5,7 @@ from scipy.special import expit
 
 from vesselseg.analysis.graph.structure import Graph
 from vesselseg.analysis.sparse.arrays import dot, maxima_by, means_by, norm, sums_by, unit
+from vesselseg.analysis.sparse.pieces import label_pieces
 from vesselseg.analysis.sparse.voxels import FACE_STEPS, VoxelSet, voxels_at, within
 from vesselseg.geometry.grid import Grid
 
@@ -27,7 +28,8 @@ def node_places(thinned: Graph, cores: Graph, vessel: VoxelSet, owners: np.ndarr
     places[seams] = (places[seams] + places[seams ^ 1]) / 2
     places[forks] = _branch_points(cores.arms(forks), thinned.arms(forks), vessel, grid)
     tip_of, voxels = _tip_voxels(cores, tips, owners)
-    places[tips] = _end_points(cores.arms(tips), tip_of, vessel.keys[voxels], vessel, grid)
+    is_own = _in_piece_of(thinned.points[thinned.arm_points[tips]], tip_of, voxels, vessel, grid)
+    places[tips] = _end_points(cores.arms(tips), tip_of[is_own], vessel.keys[voxels[is_own]], vessel, grid)
     return places
 
 
@@ -64,6 +66,15 @@ def _tip_voxels(cores: Graph, tips: np.ndarray, owners: np.ndarray) -> tuple[np.
     near = (tip_of_arm[arms] >= 0) & (norm(cores.points - cores.points[lasts]) <= cores.radii[lasts])
     sides, voxels = np.nonzero(near[:, owners])
     return tip_of_arm[arms[sides, owners[voxels]]], voxels
+
+
+def _in_piece_of(
+    tips: np.ndarray, tip_of: np.ndarray, voxels: np.ndarray, vessel: VoxelSet, grid: Grid
+) -> np.ndarray:
+    """Which `voxels` are connected to their one of the `tips` (M, 3), and not part of a vessel beside it."""
+    indices, pieces = voxels_at(tips, grid), label_pieces(vessel)
+    own = pieces.take(np.searchsorted(vessel.keys, vessel.keys_of(indices)), mode="clip")
+    return (pieces[voxels] == own[tip_of]) | ~vessel.holds(indices)[tip_of]
 
 
 def _end_points(

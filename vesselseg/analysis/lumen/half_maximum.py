@@ -22,13 +22,15 @@ _BATCH = 2048
 
 
 def scan_walls(
-    scan: Scan, centres: np.ndarray, planes: np.ndarray, mask_walls: np.ndarray
+    scan: Scan, centres: np.ndarray, planes: np.ndarray, mask_walls: np.ndarray, is_blind: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The distance (N, RAYS) in mm to the wall in each fan, for bright or dark vessels on any grid.
 
     Also gives each fan's contrast (N,), in median deviations of its surroundings. Where the scan shows no
     wall that is 0, and the wall of the mask stands in, moved as the others were. Last comes the standard
     deviation of the scan's blur, in voxels.
+
+    A ray that `is_blind` (N, RAYS) runs straight on into another vessel, so it keeps the wall of the mask.
     """
     voxels = voxel_size_in(planes, scan.grid)
     shape, walls, centres = mask_walls, mask_walls, centres.copy()
@@ -37,7 +39,7 @@ def scan_walls(
             np.concatenate(parts)
             for parts in zip(
                 *(
-                    _half_maxima(scan, centres[batch], planes[batch], walls[batch], voxels[batch])
+                    _half_maxima(scan, *(rows[batch] for rows in (centres, planes, walls, voxels, is_blind)))
                     for batch in np.array_split(np.arange(len(walls)), len(walls) // _BATCH + 1)
                 ),
                 strict=True,
@@ -52,7 +54,7 @@ def scan_walls(
         growth[~is_seen] = np.median(growth[is_seen])
         expected = np.maximum(shape + growth[:, None], shape / 4)
         is_own = np.abs(found - expected) < _STRAY_VOXELS * voxels[:, None] + _STRAY_RADII * expected
-        walls = np.where(is_own & is_seen[:, None], found, expected)
+        walls = np.where(is_blind, walls, np.where(is_own & is_seen[:, None], found, expected))
         shifts = 2 * (walls - walls.mean(axis=1, keepdims=True)) @ FAN / len(FAN)
         centres += np.einsum("ni,nij->nj", shifts, planes)
         walls = np.maximum(walls - shifts @ FAN.T, walls / 4)
@@ -66,7 +68,12 @@ def scan_walls(
 
 
 def _half_maxima(
-    scan: Scan, centres: np.ndarray, planes: np.ndarray, walls: np.ndarray, voxels: np.ndarray
+    scan: Scan,
+    centres: np.ndarray,
+    planes: np.ndarray,
+    walls: np.ndarray,
+    voxels: np.ndarray,
+    is_blind: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Look for the walls near `walls` (N, RAYS).
 
@@ -80,6 +87,8 @@ def _half_maxima(
     starts = ((centres - scan.grid.affine[:3, 3]) @ to_index).T[..., None, None]
     headings = np.moveaxis(FAN @ planes @ to_index, -1, 0)[..., None]
     values = interpolate(scan.voxels, starts + headings * distances)
+    fans, rays = np.nonzero(is_blind)
+    values[fans, rays] = values[fans, rays - len(FAN) // 2]  # the opposite wall stands in
     around = values[..., -2:].reshape(len(values), -1)
     background = np.median(around, axis=1)
     contrasts = values[..., 0].mean(axis=1) - background

@@ -1,5 +1,6 @@
 """The cross-section of the lumen at each point of a centreline."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from vesselseg.analysis.graph.smoothing import fill_along, known_neighbours, smooth_along, without_ringing
 from vesselseg.analysis.graph.structure import Graph
 from vesselseg.analysis.lumen.half_maximum import scan_walls
-from vesselseg.analysis.sparse.arrays import norm
+from vesselseg.analysis.sparse.arrays import norm, unit
 from vesselseg.analysis.sparse.rays import FAN, mask_walls, planes_across, voxel_size_in
 from vesselseg.analysis.sparse.voxels import VoxelSet, voxels_at, within
 from vesselseg.geometry.grid import Grid
@@ -15,6 +16,7 @@ from vesselseg.io.scans import Scan
 
 _LIMIT_RADII = 3  # how far a ray runs, besides two voxels: to the end of an ellipse of 9 to 1
 _OFF_CENTRE = 0.25  # radii between a section's centroid and its fan, at which the fan is cast anew
+_BEHIND_VOXELS = (1.25, 2.5)  # where a neighbour hides the wall in a scan
 # Tuned on the stenoses and healthy tubes of benchmarks/measure.py.
 _SMOOTHING_VOXELS = 1.0
 _CLEAR_CONTRAST = 10  # under it, a section leans on its neighbours. Tuned on a noisy CT of the liver
@@ -40,23 +42,33 @@ class Sections:
         return Sections(*(values[points] for values in vars(self).values()))
 
 
-def cross_sections(graph: Graph, vessel: VoxelSet, grid: Grid, scan: Scan | None = None) -> Sections:
-    """Cut the mask across the evenly spaced points of `graph`. With a `scan`, its grey values place walls."""
+def cross_sections(
+    graph: Graph, lumens: Sequence[tuple[np.ndarray, VoxelSet]], grid: Grid, scan: Scan | None = None
+) -> Sections:
+    """Cut the mask across the evenly spaced points of `graph`. With a `scan`, its grey values place walls.
+
+    Each of the `lumens` says which points (N,) are measured in which mask.
+    """
     if not graph:
         return Sections(np.zeros(0), np.zeros(0), np.zeros(0, bool), np.zeros(0))
     tangents = graph.tangents(graph.mean_radii.clip(min=1.5 * max(grid.spacing))[graph.segments])
     planes = planes_across(tangents)
     voxels, voxels_along = voxel_size_in(planes, grid), norm(tangents @ grid.affine[:3, :3])
-    centres, walls = _centred_fans(graph, vessel, grid, planes, _LIMIT_RADII * graph.radii + 2 * voxels)
-    measured = _is_plain_tube(graph, grid, centres, planes, walls, voxels, voxels_along)
+    limits = _LIMIT_RADII * graph.radii + 2 * voxels
+    centres, walls = graph.points.copy(), np.zeros((len(planes), len(FAN)))
+    lumen_of = np.zeros(len(planes), np.intp)
+    for number, (own, vessel) in enumerate(lumens):
+        lumen_of[own] = number
+        centres[own], walls[own] = _centred_fans(centres[own], vessel, grid, planes[own], limits[own])
+    measured = _is_plain_tube(graph, grid, centres, planes, walls, voxels, voxels_along, lumen_of)
     steps = (graph.lengths / (graph.counts - 1)).clip(min=min(grid.spacing) / 20)[graph.segments]
     reach, radii = voxels_along / steps, _radii(walls)
     blur = 6**-0.5  # that of trilinear interpolation, in voxels
     if scan is not None and measured.any():
         contrasts = np.zeros(len(walls))
-        walls[measured], contrasts[measured], blur = scan_walls(
-            scan, centres[measured], planes[measured], walls[measured]
-        )
+        fans = centres[measured], planes[measured], walls[measured]
+        is_blind = _face_a_neighbour(*fans, voxels[measured], [vessel for _, vessel in lumens], grid)
+        walls[measured], contrasts[measured], blur = scan_walls(scan, *fans, is_blind)
         # Where the contrast is low, the difference between scan and mask is averaged over a longer stretch.
         weights = (contrasts / _CLEAR_CONTRAST) ** 4 + np.where(measured, 1e-3, 1e-9)
         radii = np.maximum(
@@ -86,16 +98,32 @@ def _denoised(
 
 
 def _centred_fans(
-    graph: Graph, vessel: VoxelSet, grid: Grid, planes: np.ndarray, limits: np.ndarray
+    places: np.ndarray, vessel: VoxelSet, grid: Grid, planes: np.ndarray, limits: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The fans' centres (N, 3) and walls (N, RAYS). A smooth centreline may pass by an eccentric lumen."""
-    centres = graph.points.copy()
+    centres = places.copy()
     walls = mask_walls(vessel, grid, centres, planes, limits)
     offsets = _centroids(walls)
     off = norm(offsets) > _OFF_CENTRE * _radii(walls)
     centres[off] += np.einsum("ni,nij->nj", offsets[off], planes[off])
     walls[off] = mask_walls(vessel, grid, centres[off], planes[off], limits[off])
     return centres, walls
+
+
+def _face_a_neighbour(
+    centres: np.ndarray,
+    planes: np.ndarray,
+    walls: np.ndarray,
+    voxels: np.ndarray,
+    lumens: list[VoxelSet],
+    grid: Grid,
+) -> np.ndarray:
+    """Which rays (N, RAYS) have another of the `lumens` right behind their wall."""
+    if len(lumens) == 1:
+        return np.zeros(walls.shape, bool)
+    distances = walls + np.multiply.outer(_BEHIND_VOXELS, voxels)[..., None]
+    behind = voxels_at(centres[:, None] + distances[..., None] * (FAN @ planes), grid)
+    return np.any([lumen.holds(behind) for lumen in lumens], axis=(0, 1))
 
 
 def _is_plain_tube(
@@ -106,6 +134,7 @@ def _is_plain_tube(
     walls: np.ndarray,
     voxels: np.ndarray,
     voxels_along: np.ndarray,
+    lumen_of: np.ndarray,
 ) -> np.ndarray:
     """Whether each section shows its own vessel, whole and alone."""
     directions = FAN @ planes
@@ -113,7 +142,13 @@ def _is_plain_tube(
     falls_short = walls < (graph.radii - voxels / 2)[:, None]
     is_cut_off = (falls_short & ~within(voxels_at(beyond_walls, grid), grid.shape)).any(axis=1)
     furthest = beyond_walls[np.arange(len(walls)), walls.argmax(axis=1)]
-    is_shared = graph.segments[graph.owners(furthest)] != graph.segments
+    owners = graph.owners(furthest)
+    # Another lumen may begin right behind the wall. It spoils only a section that reaches well into it.
+    beside = np.flatnonzero(lumen_of[owners] != lumen_of)
+    if len(beside):
+        inward = unit(centres[beside] - furthest[beside])
+        owners[beside] = graph.owners(furthest[beside] + 1.5 * voxels[beside, None] * inward)
+    is_shared = graph.segments[owners] != graph.segments
     is_tip = graph.degrees == 1
     margins = np.where(is_tip, graph.radii[graph.arm_points] / 2, graph.node_radii * (graph.degrees > 2))
     is_at_node = (graph.arc_from_ends <= margins.reshape(-1, 2)[graph.segments]).any(axis=1)

@@ -65,7 +65,8 @@ def measure_mask(
 ) -> Measurement:
     """Measure the vessels of one mask, and write nothing.
 
-    All classes form one graph. The result does not depend on the order of the array's axes.
+    Classes are joined where one goes on as another or branches off it, and not where they only touch. The
+    result does not depend on the order of the array's axes.
 
     Parameters
     ----------

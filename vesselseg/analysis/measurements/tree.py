@@ -10,11 +10,12 @@ from vesselseg.analysis.graph.borders import settled_classes, split_at_borders
 from vesselseg.analysis.graph.extraction import extract_graph
 from vesselseg.analysis.graph.hierarchy import find_roots, hierarchy
 from vesselseg.analysis.graph.holes import fill_holes
+from vesselseg.analysis.graph.seams import open_seams
 from vesselseg.analysis.graph.structure import Graph
 from vesselseg.analysis.lumen.lesions import Lesion, find_lesions
 from vesselseg.analysis.lumen.sections import Sections, cross_sections
 from vesselseg.analysis.sparse.pieces import count_pieces
-from vesselseg.analysis.sparse.voxels import VoxelSet, nearest_labelled
+from vesselseg.analysis.sparse.voxels import nearest_labelled
 from vesselseg.io.scans import Scan
 
 
@@ -42,7 +43,7 @@ def trace_tree(
 ) -> VesselTree:
     """`indices` (N, 3) are the voxels of `mask` that are not 0, and `roots` (M, 3) are places in mm."""
     grid, voxel = mask.grid, max(mask.grid.spacing)
-    vessel = VoxelSet(indices)
+    vessel, seams = open_seams(mask, indices)
     count = count_pieces(vessel)
     fill_holes(vessel, grid)
     fitted = extract_graph(vessel, grid, spur_ratio=spur_ratio)
@@ -55,9 +56,9 @@ def trace_tree(
     whole = fitted.without(np.flatnonzero(is_speck))
 
     # A class border is no end to a stenosis or a bend, so these are measured before the segments are cut.
-    sections = cross_sections(whole, vessel, grid, scan)
-    whole = replace(whole, radii=sections.diameters / 2)
     classes = mask.voxels[nearest_labelled(whole.points, mask.voxels, grid)].astype(np.intp)
+    sections = cross_sections(whole, list(seams.lumens(vessel, classes)), grid, scan)
+    whole = replace(whole, radii=sections.diameters / 2)
     classes = settled_classes(whole, classes, voxel)
     split, sources = split_at_borders(whole, classes)
     graph, points, parents, orders = _rooted(split, roots)

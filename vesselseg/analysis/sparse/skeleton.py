@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from vesselseg.analysis.sparse.arrays import nearest, quick_tree
 from vesselseg.analysis.sparse.thinning import thin
@@ -45,14 +46,18 @@ def centreline(
     return line, inscribed_radii(line, VoxelSet(points), mask.shape, spacing)
 
 
+def wall_tree(vessel: VoxelSet, shape: tuple[int, ...], spacing: Sequence[float]) -> KDTree:
+    """The empty voxels of the scan that lie next to the vessel, as indices times `spacing`."""
+    halo = vessel.points_of(vessel.halo())
+    in_scan = within(halo, shape)
+    return quick_tree((halo[in_scan] if in_scan.any() else halo) * spacing)
+
+
 def inscribed_radii(
     line: np.ndarray, vessel: VoxelSet, shape: tuple[int, ...], spacing: Sequence[float]
 ) -> np.ndarray:
     """The radius in mm of the widest ball near each index of `line` (N, 3). The scan's edge is no wall."""
-    halo = vessel.points_of(vessel.halo())
-    in_scan = within(halo, shape)
-    background = halo[in_scan] if in_scan.any() else halo
-    tree, places = quick_tree(background * spacing), line * np.array(spacing, float)
+    tree, places = wall_tree(vessel, shape, spacing), line * np.array(spacing, float)
     widest = np.zeros(len(line))
     for climb in _CLIMBS:
         distances, walls = nearest(tree, places)

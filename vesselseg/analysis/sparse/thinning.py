@@ -125,6 +125,16 @@ def thin(points: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
     return peeler.remaining()
 
 
+def removable(points: np.ndarray, is_unwanted: np.ndarray) -> np.ndarray:
+    """Which of the unwanted voxels of a mask `points` (N, 3) can go with no change to its topology."""
+    peeler = _Peeler(points, FACE_STEPS[:0])
+    keys = peeler.voxels.keys_of(points)
+    unwanted = np.sort(keys[is_unwanted])
+    while len(peeler.remove_in_order(peeler.undecided(unwanted), is_simple)):
+        pass
+    return peeler.state[keys] == 0
+
+
 def thin_like_lee(points: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """The very voxels that scikit-image's `skeletonize` gives for a mask of `shape` (Lee et al. 1994).
 
