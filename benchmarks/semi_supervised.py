@@ -50,7 +50,7 @@ METHODS = {
     "paper-method": ("DiCoTrainer", PAPER_METHOD),
 }
 DICO_STEP_COST = 3  # in steps of the control
-PATCHES = {"phantoms": [32, 32, 32], "stacks": [16, 48, 48], "heads": [32, 32, 32]}
+PATCHES = {"phantoms": [32, 32, 32], "stacks": [16, 48, 48], "sides": [16, 48, 48], "heads": [32, 32, 32]}
 
 
 def scored(folder: Path, dataset: Path) -> dict[str, float]:
@@ -69,8 +69,9 @@ def main() -> None:
     )
     parser.add_argument("--phantoms", action="store_true")
     parser.add_argument("--stacks", type=Path, help="a dataset of microscopy with two folds")
+    parser.add_argument("--sides", type=Path, help="microscopy again, with a side of each stack scored")
     parser.add_argument("--heads", type=Path, help="a dataset of head MRA with unlabelled scans")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[9, 10, 11])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[12, 13, 14])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS)[:4])
     parser.add_argument("--workdir", type=Path, default=Path("vesselseg_work/semi_supervised"))
     add_settings(parser)
@@ -78,6 +79,7 @@ def main() -> None:
     writers = {
         "phantoms": few_labels.phantoms,
         "stacks": partial(few_labels.stacks, source=arguments.stacks),
+        "sides": partial(few_labels.stack_sides, source=arguments.sides),
         "heads": partial(few_labels.heads, source=arguments.heads),
     }
     rows = []

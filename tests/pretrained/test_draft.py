@@ -263,3 +263,9 @@ def test_what_lies_around_a_vessel_does_not_become_one(trouble):
 def test_smooth_noise_holds_no_vessel(width):
     noise = gaussian_filter(np.random.default_rng(1).normal(size=SHAPE), width)
     assert draft_scan(100 + 8 * noise / noise.std(), EYE).mask.mean() < 0.002
+
+
+def test_a_scan_that_could_be_a_ct_gets_a_warning_until_its_modality_is_given():
+    scan = scanned(TUBE, tissue=60, blood=300, noise=10)
+    assert "--modality CT" in draft_scan(scan, EYE).warnings[0]
+    assert not draft_scan(scan, EYE, modality="CT").warnings and not draft_scan(5 * scan, EYE).warnings

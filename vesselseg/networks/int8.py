@@ -35,7 +35,7 @@ class Int8Convolution(nn.Module):
         step = max(max(most, 0) - min(least, 0), 1e-12) / _INPUT_LEVELS
         zero = round(-min(least, 0) / step)
         whole = torch.add(torch.tensor(zero + 0.5), features, alpha=1 / step).to(torch.uint8)
-        as_float32 = 1.0, 0, torch.float32, "none", [], ""
+        as_float32: tuple[Any, ...] = 1.0, 0, torch.float32, "none", [], ""
         return torch.ops.onednn.qconv3d_pointwise(
             whole, step, zero, *self.kernel, self.bias, *self.geometry, *as_float32
         )

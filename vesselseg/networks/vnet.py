@@ -61,8 +61,8 @@ class _Unit(nn.Sequential):
 
     def quantize(self) -> None:
         layer, norm, _ = self
-        is_folded = isinstance(layer, nn.Conv3d) and isinstance(norm, nn.Identity)
-        if is_folded and layer.weight[0].numel() >= _LEAST_INT8_INPUTS:
+        is_folded = isinstance(norm, nn.Identity)
+        if is_folded and isinstance(layer, nn.Conv3d) and layer.weight[0].numel() >= _LEAST_INT8_INPUTS:
             self[0] = Int8Convolution(layer)
 
     def on_demand(self, lattice: Lattice, source: Features) -> Features:

@@ -30,6 +30,10 @@ METHODS = ("combined", "frangi", "otsu")
 
 _AIR_HU, _FAT_HU, _BONE_HU = -1000, -100, 700
 _CURE = "Check the scan and any mask, and use --dark if and only if the vessels are dark."
+_UNKNOWN_MODALITY = (
+    "Its values could be those of a CT, but it was drafted as another kind of scan."
+    " Give --modality CT if they are Hounsfield units, and otherwise any other name, such as --modality MR."
+)
 _VESSELNESS_STEPS = 10_000
 
 
@@ -88,7 +92,8 @@ def draft_scan(
     # In one layout, even the rounding is the same however the scan was stored.
     layout = nearest_layout(scan.grid.affine)
     volume = np.ascontiguousarray(layout.apply(scan.voxels))
-    is_ct = names_ct(modality or guess_modality(volume) or "")
+    modality = modality or guess_modality(volume)
+    is_ct = names_ct(modality or "")
     finest = min(scan.grid.spacing)
     spacing = [round(side / finest, 4) for side in layout.reorder(scan.grid.spacing)]
     widths = None if scales is None else [scale / finest for scale in scales]
@@ -113,6 +118,7 @@ def draft_scan(
         mask = frangi_mask(angiogram) if method == "frangi" else otsu_mask(angiogram)
         vesselness = angiogram.vesselness / np.float32(FULL) if keep_vesselness else None
     warnings = [f"{doubt} {_CURE}" for doubt in shape_doubts(Pieces(mask).sizes, mask.size)]
+    warnings += [] if modality else [_UNKNOWN_MODALITY]
     vesselness = None if vesselness is None else layout.undo(vesselness)
     return Draft(layout.undo(mask.view(np.uint8)), vesselness, scan.grid, warnings)
 
