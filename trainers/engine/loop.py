@@ -7,6 +7,7 @@ import shutil
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -73,15 +74,13 @@ class Loop:
         """`batches_from(step)` gives the batches of that step and all after it."""
         if self.spent >= 1:
             return
-        if self.device.type == "cuda":
-            torch.backends.cudnn.benchmark = True  # every step has the same shapes
         module = self._distributed(self.trainer.train())
         step_module: Callable[..., dict[str, Tensor]] = module
         stream = batches_from(self.step)
         first_step, began = self.step, time.monotonic() - self.seconds
         next_save = self.seconds + CHECKPOINT_SECONDS
         bar = progress_bar(total=1, initial=self.spent, bar_format="{l_bar}{bar}| {remaining} left{postfix}")
-        with bar, deferred_signals() as signalled:
+        with bar, _tuned_convolutions(), deferred_signals() as signalled:
             while self.spent < 1:
                 if self._should_compile(self.step - first_step):
                     logger.info("Compiling the step, which takes a minute or two.")
@@ -190,6 +189,16 @@ class Loop:
             self.history.write(self.folder)
             save_checkpoint(self.folder, self.identity, state)
         return agreed(time.monotonic() - started, False)[0]
+
+
+@contextmanager
+def _tuned_convolutions() -> Iterator[None]:
+    """cuDNN times its methods for each new shape. That repays in training, but not for the scans after it."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def _summary(row: dict[str, float]) -> str:
