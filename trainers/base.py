@@ -35,6 +35,7 @@ class Trainer(nn.Module):
     postprocessing = Postprocessing()  # from which calibration starts
     takes_context: bool = False  # whether the plan's coarse network is trained too, and joins the model
     default_steps: ClassVar[int] = 600  # for one labelled case of one class
+    spent: float = 0.0  # the share of the budget that was used before this step, for `after_step`
 
     def __init__(self, plan: Plan, settings: Any) -> None:
         super().__init__()

@@ -18,7 +18,7 @@ from vesselseg.trainers.unet import UNetSettings, UNetTrainer
 
 PAPER = {
     "unlabelled_ratio": 1.0,
-    "ramp_up": 0.0,
+    "warm_up": 0.0,
     "confidence": 0.0,
     "student_augmentation": 0.0,
     "pasted": 0.0,
@@ -30,13 +30,15 @@ _SEED_REACH = 8  # voxels
 
 
 class SemiSupervisedSettings(UNetSettings):
-    """The defaults were chosen on seeds 0 to 5 of benchmarks/semi_supervised.py."""
+    """The defaults were chosen on seeds 0 to 13 of benchmarks/semi_supervised.py."""
 
     unlabelled_ratio: Annotated[float, Field(gt=0, le=1)] = 0.6  # unlabelled patches per labelled one
     unsupervised_weight: ForHooks[NonNegativeFloat] = 1.0
-    ramp_up: ForHooks[Share] = 0.3  # the share of the budget over which unlabelled patches come to count
+    # The share of the budget for labels alone. A teacher then stays fixed, or it would amplify its errors.
+    warm_up: ForHooks[Share] = 0.35
+    ramp_up: ForHooks[Share] = 0.0  # the share after that over which unlabelled patches come to count
     teacher_decay: Share = 0.99  # a teacher is this moving average of its network
-    student_augmentation: NonNegativeFloat = 1.5  # the strength of what only the student's view suffers
+    student_augmentation: NonNegativeFloat = 1.0  # the strength of what only the student's view suffers
     pasted: Share = 0.3  # of the student's view, the share that is cut from a labelled patch
     pseudo_threshold: ForHooks[Probability] = 0.1  # low, as a teacher misses vessels in unfamiliar scans
     seed_threshold: ForHooks[Share] = 0.9  # a pseudo-labelled vessel must lead to a voxel of this probability
@@ -98,7 +100,12 @@ def teacher_of(network: nn.Module) -> nn.Module:
 class SemiSupervisedTrainer(UNetTrainer):
     settings_type = SemiSupervisedSettings
     uses_unlabelled = True
-    former_settings: ClassVar = {"unlabelled_ratio": 1.0, "seed_threshold": 0.0, "draft_weight": 0.0}
+    former_settings: ClassVar = {
+        "unlabelled_ratio": 1.0,
+        "warm_up": 0.0,
+        "seed_threshold": 0.0,
+        "draft_weight": 0.0,
+    }
 
     @classmethod
     def defaults(cls, plan: Plan, device: torch.device, chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -110,9 +117,9 @@ class SemiSupervisedTrainer(UNetTrainer):
         return 0.5 if self.settings.pseudo_threshold < 0.5 else 0.0
 
     def ramp(self, spent: Tensor) -> Tensor:
-        """From 0 to 1 over `ramp_up`, slowly at first, while the teacher still knows little."""
-        ramp_up = self.settings.ramp_up
-        return (spent / ramp_up).clamp(max=1) ** 2 if ramp_up else torch.ones_like(spent)
+        """The weight of unlabelled patches: 0 during `warm_up`, and then up to 1 over `ramp_up`."""
+        since, ramp_up = spent - self.settings.warm_up, self.settings.ramp_up
+        return (since / ramp_up).clamp(0, 1) ** 2 if ramp_up else (since >= 0).float()
 
     def taught(self, teacher: Tensor, batch: dict[str, Tensor]) -> Tensor:
         """The codes for `perturbed`, from a teacher's logits for `unlabelled`."""
@@ -129,6 +136,8 @@ class SemiSupervisedTrainer(UNetTrainer):
     @torch.no_grad()
     def follow(self, teacher: nn.Module, network: nn.Module, step: int) -> None:
         """Move a teacher's weights towards its network's. The first weights are soon forgotten."""
+        if 0 < self.settings.warm_up <= self.spent:
+            return
         decay = min(self.settings.teacher_decay, (step + 1) / (step + 10))
         for average, current in zip(
             teacher.state_dict().values(), network.state_dict().values(), strict=True

@@ -8,15 +8,16 @@ from small_runs import dice
 
 import vesselseg
 from vesselseg.inference.screening import NO_VESSEL
-from vesselseg.networks.screen import cell_features
+from vesselseg.networks.screen import Screen, cell_features
 from vesselseg.phantoms.generator import make_phantom
+from vesselseg.trainers.engine import fold
 
 HEAD = make_phantom(shape=(96, 90, 61), seed=21)
 
 
 @pytest.fixture(scope="module")
 def model(trained):
-    return vesselseg.load_model(trained.result.folder, precision="fp32")
+    return vesselseg.load_model(trained.result.folder, device="cpu", precision="fp32")
 
 
 def changed(model, **changes):
@@ -63,3 +64,18 @@ def test_cell_features_are_the_compressed_extremes_and_mean():
     scans[0, 0, 1, 2, 3], scans[0, 0, 4] = 8, -3
     first, second = cell_features(scans)[0].flatten(1).T
     assert first.tolist() == pytest.approx([8 / 3, 0.125 / 1.125**0.5, 0]) and second.tolist() == [-1.5] * 3
+
+
+def test_a_screen_judges_a_thin_patch_like_a_scan_that_goes_on_alike():
+    screen, plane = Screen(1).eval(), torch.randn(1, 3, 1, 5, 5)
+    torch.testing.assert_close(screen(plane), screen(plane.repeat(1, 1, 7, 1, 1))[:, :, 3:4])
+
+
+def test_a_screen_that_misses_the_labelled_vessels_is_not_kept(trained, tmp_path, monkeypatch):
+    [screen] = vesselseg.load_model(trained.result.folder, device="cpu").predictor.screens
+    for weight in screen.score.parameters():
+        weight.data.neg_()
+    monkeypatch.setattr(fold, "fit_screen", lambda *_: screen)
+    [run] = trained.train("all", name="blind", steps=1, settings={"calibrate": False})
+    folder = run.folder.parent.rename(tmp_path / "blind")
+    assert not vesselseg.load_model(folder, device="cpu").predictor.screens

@@ -1,5 +1,5 @@
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -100,3 +100,20 @@ def test_calibration_adds_no_low_threshold_to_generous_pseudo_labels(tmp_path, m
         options = {"trainer": "MeanTeacherTrainer", "settings": {"pseudo_threshold": pseudo}}
         [fold] = project.train("all", name=str(pseudo), steps=1, **options)
         assert read_card(fold.folder / "model.safetensors").postprocessing.threshold == calibrated
+
+
+@pytest.mark.parametrize(("warm_up", "stays"), [(0.5, True), (0, False)])
+def test_after_the_warm_up_unlabelled_patches_count_and_the_teacher_stays_fixed(tmp_path, warm_up, stays):
+    weights, shares = [], []
+
+    class Watched(MeanTeacherTrainer):
+        def after_step(self, step):
+            super().after_step(step)
+            weights.append(torch.cat([weight.flatten() for weight in self.teacher.parameters()]))
+            shares.append(self.ramp(torch.tensor(self.spent)).item())
+
+    project = make_project(tmp_path, labelled=1, unlabelled=1, shape=(32, 32, 32))
+    settings = {"warm_up": warm_up, "draft_weight": 0, "calibrate": False}
+    project.train("all", trainer=Watched, steps=4, settings=settings)
+    moved = [not torch.equal(*pair) for pair in pairwise(weights[-4:])]
+    assert moved == [True, not stays, not stays] and shares[-4:] == [not stays, not stays, 1, 1]

@@ -33,7 +33,7 @@ from vesselseg.trainers.engine.checkpoint import read_checkpoint, refuse_other_r
 from vesselseg.trainers.engine.fine_tuning import fitting_weights
 from vesselseg.trainers.engine.loop import Loop
 from vesselseg.trainers.engine.retraining import COARSE_FOLDER, SUCCESSOR_FILE, install_model, training_place
-from vesselseg.trainers.engine.screening import fit_screen
+from vesselseg.trainers.engine.screening import fit_screen, passes_the_labels
 from vesselseg.trainers.engine.training_range import training_range
 from vesselseg.trainers.engine.validation import validate_cases
 from vesselseg.trainers.settings import Settings
@@ -169,7 +169,8 @@ class FoldJob:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.settings.seed)
             stream = batches(trainer, self.data.store, self.roles, self.device, loop.step)
-            return fit_screen(trainer.network.eval(), stream, loop.dtype)
+            screen = fit_screen(trainer.network.eval(), stream, loop.dtype)
+        return screen if screen and passes_the_labels(screen, self.data.store, self.roles) else None
 
     def _calibrated_card(self, loop: Loop, coarse: Trainer | None, screen: Screen | None) -> ModelCard:
         plan, trainer, store = self.plan, loop.trainer, self.data.store

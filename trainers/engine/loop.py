@@ -148,6 +148,7 @@ class Loop:
         for optimizer in self.optimizers:
             self.scaler.step(optimizer)
         self.scaler.update()
+        self.trainer.spent = self.spent
         self.trainer.after_step(self.step)
         self.history.add(terms)
         self.step += 1

@@ -43,6 +43,7 @@ class Screen(nn.Module):
         self.score = nn.Linear(2 * _WIDTH, 1)
 
     def forward(self, features: Tensor) -> Tensor:
-        near = self.first(features).relu()
-        both = torch.cat([near, self.second(near).relu()], 1)
+        # Beside zeros, the cells of a thin training patch would look unlike those of a whole scan.
+        near = self.first(F.pad(features, [2] * 6, "replicate")).relu()
+        both = torch.cat([near, self.second(near).relu()], 1)[..., 2:-2, 2:-2, 2:-2]
         return self.score(both.movedim(1, -1)).movedim(-1, 1)
