@@ -64,7 +64,10 @@ def run(arguments: Namespace) -> int:
         print(command_line("train", dataset, *folds, "--workdir", arguments.workdir))
         if planned.unlabelled:
             print(
-                "If the unlabelled ones come from another scanner or site, also train with -tr DiCoTrainer,"
-                " then run `vesselseg compare`."
+                "With few labels, DiCoTrainer measured better on microscopy, and on unlabelled scans from"
+                " another scanner or site. Train it too, then run `vesselseg compare`:"
+            )
+            print(
+                command_line("train", dataset, *folds, "-tr", "DiCoTrainer", "--workdir", arguments.workdir)
             )
     return 0
