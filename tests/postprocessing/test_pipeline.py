@@ -160,3 +160,10 @@ def test_calibration_keeps_the_largest_tree_only_where_scans_hold_others(among_o
     confidence[5:16, 5:16, 5:55], codes[5:16, 5:16, 5:55], confidence[29:33, 9:13, 5:55] = 250, 1, 250
     chosen = calibrate([Reference(map_of(confidence), codes, WHOLE)], one_tree_among_others=among_others)
     assert chosen.largest_trees == (1 if among_others else None)
+
+
+@pytest.mark.parametrize(("gain", "kept"), [(0.01, 0.08), (0.1, None)])
+def test_a_small_gain_does_not_undo_the_step_that_calibration_starts_with(monkeypatch, gain, kept):
+    monkeypatch.setattr(Reference, "score", lambda _, tried: 0.8 + gain * (tried.max_confidence_drop is None))
+    chosen = calibrate([Reference(map_of(tube()), tube(1), WHOLE)], Postprocessing(max_confidence_drop=0.08))
+    assert chosen.max_confidence_drop == kept

@@ -23,6 +23,8 @@ _PIECE_COUNT_WEIGHT = 0.02  # the cost of being off in the number of pieces by a
 # Per squared logit. A threshold far from a half suits the scan at hand, and fails on a noisier or softer one.
 _THRESHOLD_COST = 0.01
 _HOPELESS_DICE = 0.3
+# To undo a step that a trainer starts with. It guards against errors that only other scanners bring out.
+_LEAST_GAIN_TO_UNDO = 0.04
 _PLAIN = Postprocessing()
 
 
@@ -85,12 +87,15 @@ def calibrate(
         mean = float(np.mean([reference.score(settings) for reference in references]))
         return mean - _THRESHOLD_COST * log(settings.threshold / (1 - settings.threshold)) ** 2
 
+    guards = {name for name in STEPS if getattr(best, name) != getattr(_PLAIN, name)}
     # Specks go first as well, or they would sway the choice of all else.
     for name in ("min_piece_mm3", *STEPS):
         if score(best) >= STEPS[name].least_score and STEPS[name].is_useful(best):
             rivals = (best.model_copy(update={name: value}) for value in STEPS[name].candidates(labels))
             allowed = (rival for rival in rivals if rival.threshold >= least_threshold)
             rival = max(allowed, key=score, default=best)
-            if score(rival) > score(best) + STEPS[name].least_gain:
+            if score(rival) > score(best) + (
+                _LEAST_GAIN_TO_UNDO if name in guards else STEPS[name].least_gain
+            ):
                 best = rival
     return best
