@@ -1,6 +1,7 @@
 """What unlabelled scans add, against controls with the same start, augmentation and calibration.
 
 python benchmarks/semi_supervised.py --phantoms --stacks TwoPhoton --heads BrainMRA [--methods NAME ...]
+python benchmarks/semi_supervised.py --sides TwoPhoton --seeds 12 13 14 15 16 17
 
 The seed draws the data too (see few_labels.py), so compare methods within a column.
 """
