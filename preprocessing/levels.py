@@ -63,6 +63,12 @@ def _steps(directions: np.ndarray, distance: float, voxel: np.ndarray) -> np.nda
     return directions * np.maximum(lengths.round(), 1).astype(int)
 
 
+def _lengthwise(volume: np.ndarray, points: np.ndarray, voxel: np.ndarray, sign: int) -> np.ndarray:
+    """The highest value that the scan reaches on two opposite sides of each point, `_WIDE` away."""
+    values = sign * _around(volume, points, _steps(_DIRECTIONS, _WIDE, voxel))
+    return np.minimum(values, values[::-1]).max(axis=0)
+
+
 def _candidates(volume: np.ndarray, voxel: np.ndarray, sign: int) -> tuple[np.ndarray, np.ndarray, int]:
     """Points of a lattice that are brighter than those beside them; its values; and the voxels per point."""
     stride = int(np.ceil((volume.size / _SAMPLES) ** (1 / 3)))
@@ -105,7 +111,11 @@ def find_levels(volume: np.ndarray, spacing: Sequence[float], *, dark_vessels: b
         for far in (*_DISTANCES, _WIDE)
     )
     height = np.minimum(own, peaks)
-    ring = np.where(height - ring[20] < _IN_BLOOD * (height - wide[20]), wide, ring)
+    in_blood = height - ring[20] < _IN_BLOOD * (height - wide[20])
+    # A small body in air looks the same, but does not run on as a vessel does.
+    in_blood &= _lengthwise(volume, points, voxel, sign) > (ring[13] + wide[13]) / 2
+    in_blood &= np.median(volume.shape * voxel) > 2 * _WIDE  # a smaller scan cannot show that
+    ring = np.where(in_blood, wide, ring)
     contrast = height - np.minimum(close[20], ring[20])
     strongest = np.sort(contrast)[-min(max(60 // voxels_per_point, 10), len(contrast))]
     strong = np.flatnonzero(contrast >= min(_STRONG * strongest, strongest))

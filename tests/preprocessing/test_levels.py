@@ -65,3 +65,10 @@ def test_the_tissue_around_a_wide_vessel_with_bright_specks_is_found(radius):
     values = normalized(scan + vessel * 40 * specks / specks.std())
     assert np.median(values[~vessel]) == pytest.approx(0, abs=0.3)
     assert np.median(values[vessel]) == pytest.approx(BLOOD, abs=1.2)
+
+
+@given(margin=st.integers(0, 20), radius=st.integers(18, 30))
+def test_air_around_a_small_body_is_not_taken_for_the_tissue_of_its_faint_vessels(margin, radius):
+    body = np.linalg.norm(np.indices(SHAPE).T - 32, axis=-1) < radius
+    scan = np.pad(scanned(TUBES, tissue=100, blood=170, noise=3) * body, margin)
+    assert find_levels(scan, CUBIC).tissue == pytest.approx(100, abs=10)
