@@ -35,6 +35,7 @@ values += [scores[name] for name in ("NSD", "ASSD_mm", "HD95_mm")]
 """
 MONAI = """
 import torch
+vars(torch.jit).setdefault("interface", lambda kind: kind)  # MONAI 1.6 needs it, and torch 2.16 lacks it
 from monai import metrics
 pair = [torch.from_numpy(scan.voxels > 0).contiguous()[None, None] for scan in scans[::-1]]
 options = {"include_background": True, "spacing": grid.spacing}

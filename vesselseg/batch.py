@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
 
 from loky import cpu_count
 from threadpoolctl import ThreadpoolController, threadpool_limits
@@ -13,15 +12,13 @@ from threadpoolctl import ThreadpoolController, threadpool_limits
 from vesselseg.errors import InputError
 from vesselseg.progress import progress_bar
 
-T = TypeVar("T")
-
 MOST_WORKERS = 8  # each worker holds a whole scan
 
 _limiting_blas = threading.Lock()
 
 
 @dataclass
-class Outcome(Generic[T]):
+class Outcome[T]:
     """By case name: what each finished case gave, and why each other case failed."""
 
     done: dict[str, T] = field(default_factory=dict)
@@ -56,7 +53,7 @@ def keep_threads_within_cores() -> None:
             library.set_num_threads(min(library.num_threads, cores))
 
 
-def run_cases(
+def run_cases[T](
     work: Callable[[str], T], cases: Iterable[str], *, title: str, workers: int | None = None
 ) -> Outcome[T]:
     """Call `work(case)` for each case, in threads. Bad input and a full disk or memory fail one case."""

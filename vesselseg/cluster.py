@@ -5,12 +5,10 @@ import os
 import time
 from collections.abc import Iterable
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 from vesselseg.batch import Outcome
 from vesselseg.errors import InputError
-
-T = TypeVar("T")
 
 _PATIENCE = timedelta(hours=12)  # for another process's share of cases; a dead one is noticed at once
 
@@ -49,7 +47,7 @@ def _leave(dist: Any) -> None:
     time.sleep(0.5)
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every process's `value`, in rank order. Waits for all of them."""
     if world_size() == 1:
         return [value]
@@ -62,7 +60,7 @@ def wait_for_all() -> None:
     gather(None)
 
 
-def gather_outcomes(outcome: Outcome[T]) -> Outcome[T]:
+def gather_outcomes[T](outcome: Outcome[T]) -> Outcome[T]:
     parts = gather(outcome)
     return Outcome(
         done=dict(sorted(item for part in parts for item in part.done.items())),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from references import import_monai
 
 from vesselseg.networks import vnet
 from vesselseg.networks.base import class_probabilities
@@ -31,11 +32,9 @@ def test_sizes_are_the_published_ones():
 
 
 def test_the_paper_sized_unetr_has_the_weight_matrices_of_monais():
-    from monai.networks.nets import UNETR
-
     with torch.device("meta"):
         ours = Unetr(1, 2, paper_levels([16, 32, 64, 128, 768]), "instance", (96, 48, 48), 12, 12)
-        theirs = UNETR(1, 2, (96, 48, 48), proj_type="perceptron")
+        theirs = import_monai().networks.nets.UNETR(1, 2, (96, 48, 48), proj_type="perceptron")
 
     def matrices(module):
         named = module.named_parameters()

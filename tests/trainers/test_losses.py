@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from references import import_monai
 
 from vesselseg.preprocessing.targets import CORE_BIT, IGNORED
 from vesselseg.trainers import losses
@@ -18,11 +19,9 @@ def example(classes):
 
 @pytest.mark.parametrize("classes", [1, 3])
 def test_dice_and_cross_entropy_agree_with_monai_and_torch(classes):
-    from monai.losses import DiceLoss
-
     logits, codes, with_background = example(classes)
     comparison = Comparison.of(logits, codes)
-    dice = DiceLoss(
+    dice = import_monai().losses.DiceLoss(
         include_background=False, to_onehot_y=True, softmax=True, batch=True, smooth_nr=1, smooth_dr=1
     )
     torch.testing.assert_close(losses.dice_loss(comparison), dice(with_background, codes))

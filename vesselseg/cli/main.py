@@ -74,5 +74,6 @@ def program() -> int:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large tensors then fault in far fewer pages
     gc.set_threshold(50_000)  # importing torch makes a million objects and no garbage
     status = main()
-    gc.freeze()  # spares a last search through them
+    if "triton" not in sys.modules:  # which would report its frozen objects as leaks
+        gc.freeze()  # spares a last search through them
     return status

@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import permutations
-from typing import TypeVar
 
 import numpy as np
-
-T = TypeVar("T")
 
 # Plans, caches and networks order their axes (z, y, x): towards superior, anterior and right.
 # Columns are those directions in RAS+. An axial file then needs no transposing in memory.
@@ -32,7 +29,7 @@ class Layout:
         """A view of `array` in the old layout."""
         return np.moveaxis(self._flip(array), [-3, -2, -1], [axis - 3 for axis in self.order])
 
-    def reorder(self, per_axis: Sequence[T]) -> tuple[T, ...]:
+    def reorder[T](self, per_axis: Sequence[T]) -> tuple[T, ...]:
         """A shape or spacing in the new axis order."""
         return tuple(per_axis[axis] for axis in self.order)
 

@@ -2,14 +2,11 @@
 
 import logging
 import os
-from typing import TypeVar
 
 import torch
 
 from vesselseg.batch import keep_threads_within_cores
 from vesselseg.errors import InputError
-
-M = TypeVar("M", bound=torch.nn.Module)
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +87,7 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, dtype if mixed else torch.float16, enabled=mixed)
 
 
-def move_to(module: M, device: torch.device) -> M:
+def move_to[M: torch.nn.Module](module: M, device: torch.device) -> M:
     """Also stores 3D kernels with their channels last, the layout of the fast convolutions."""
     for weight in module.to(device).parameters():
         if weight.ndim == 5 and device.type != "mps":

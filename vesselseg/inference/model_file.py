@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from pydantic import Field, Json, JsonValue, TypeAdapter
@@ -19,8 +19,6 @@ from vesselseg.networks.registry import NETWORKS
 from vesselseg.networks.screen import Screen
 from vesselseg.planners.plan import Record, Size, Task
 from vesselseg.postprocessing.pipeline import Postprocessing
-
-M = TypeVar("M", bound=torch.nn.Module)
 
 _METADATA_KEY = "vesselseg"
 _COARSE, _SCREEN = "context/", "screen/"  # before the names of the coarse stage's and the screen's weights
@@ -97,7 +95,7 @@ def _weights(path: Path, prefix: str) -> dict[str, torch.Tensor]:
     return weights
 
 
-def _filled(build: Callable[[], M], weights: dict[str, torch.Tensor], path: Path) -> M:
+def _filled[M: torch.nn.Module](build: Callable[[], M], weights: dict[str, torch.Tensor], path: Path) -> M:
     try:
         with torch.device("meta"):  # allocates nothing, whatever size the header claims
             build().load_state_dict(weights, assign=True)

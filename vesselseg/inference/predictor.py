@@ -100,8 +100,8 @@ class Predictor:
             sums = self._row(volume, seeds, row, in_plane, carried)
             finished = end - row.kept.start
             carried = sums[:, finished:].clone()
-            for slab in slabs_of(sums[:, :finished]):  # type: ignore[arg-type]
-                yield slab.float().cpu().numpy()  # type: ignore[attr-defined]
+            for slab in slabs_of(sums[:, :finished]):
+                yield slab.float().cpu().numpy()
             del sums, slab
 
     def _budget(self, shape: Sequence[int]) -> float:

@@ -5,13 +5,10 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from vesselseg.errors import InputError
 from vesselseg.io.files import PathLike, naming, printable
 from vesselseg.io.formats.registry import split_ending
-
-T = TypeVar("T")
 
 _DATASET_FOLDERS = {"imagestr", "labelstr", "imagests", "labelsts", "imagesun"}
 
@@ -24,7 +21,7 @@ class FaultyCase:
     files: Sequence[Path]
 
 
-class Cases(Mapping[str, T]):
+class Cases[T](Mapping[str, T]):
     """Each case's file or files, by its name.
 
     A faulty case is listed too, and looking it up raises an `InputError`, so that it fails alone in

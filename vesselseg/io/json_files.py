@@ -3,20 +3,18 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from vesselseg.errors import InputError, nearest
 from vesselseg.io.files import PathLike, naming, printable
 
-T = TypeVar("T")
-
 MOST_BYTES = 2**27
 _MOST_FAULTS_SHOWN = 20
 
 
-def read_json(path: PathLike, model: type[T] | TypeAdapter[T]) -> T:
+def read_json[T](path: PathLike, model: type[T] | TypeAdapter[T]) -> T:
     """The file's content as a pydantic model, or any type that pydantic validates."""
     with naming(path):
         if Path(path).stat().st_size > MOST_BYTES:
@@ -36,7 +34,7 @@ def read_json(path: PathLike, model: type[T] | TypeAdapter[T]) -> T:
     return validate(model, data, str(path))
 
 
-def validate(model: type[T] | TypeAdapter[T], data: Any, source: str) -> T:
+def validate[T](model: type[T] | TypeAdapter[T], data: Any, source: str) -> T:
     """`data` as `model`, or an error that starts with `source` and names each wrong field by its path."""
     adapter = model if isinstance(model, TypeAdapter) else TypeAdapter(model)
     try:

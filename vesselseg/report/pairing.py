@@ -4,7 +4,6 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from vesselseg.datasets.finding import Sources, find_masks, find_scans, shown
 from vesselseg.errors import InputError
@@ -14,8 +13,6 @@ from vesselseg.io.mask_records import CASE_TABLE
 from vesselseg.io.tables import as_text
 
 logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ def stored_warnings(cases: Mapping[str, CaseFiles]) -> dict[str, list[str]]:
     return {case: text.split(" | ") if text else [] for case, text in texts.items()}
 
 
-def _matched(found: Cases[T], source: Sources, masks: Cases[Path]) -> Cases[T]:
+def _matched[T](found: Cases[T], source: Sources, masks: Cases[Path]) -> Cases[T]:
     if masks.is_single and found.is_single:
         return Cases(dict(zip(masks, found.values(), strict=True)), is_single=True)
     if not found.keys() & masks.keys():

@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from monai import metrics as monai
+from references import import_monai
 from scipy import ndimage
 from scipy.spatial.distance import cdist
 from skimage.morphology import skeletonize
@@ -14,6 +14,7 @@ from vessel_shapes import AXES, blobs
 from vesselseg.analysis.metrics.scores import METRICS, score_pair
 from vesselseg.errors import InputError
 
+monai = import_monai().metrics
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:monai")
 
 seeds = st.integers(0, 10**6)

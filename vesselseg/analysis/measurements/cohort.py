@@ -5,7 +5,6 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -30,7 +29,6 @@ from vesselseg.io.tables import write_csv
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 CASE_FILES = (*CENTRELINE_FILES, STL, PLY, DICOM_SEG)
 _COHORT_TABLES = ("classes", "regions")
@@ -157,7 +155,7 @@ def measure(
     return measurements
 
 
-def _of(case: str, files: Cases[T], kind: str) -> T:
+def _of[T](case: str, files: Cases[T], kind: str) -> T:
     if case not in files:
         raise InputError(printable(f"No {kind} is named like this mask. There are: {listed(files, 5)}."))
     return files[case]
