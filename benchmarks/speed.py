@@ -82,6 +82,7 @@ def main() -> None:
     )
     parser.add_argument("--count", type=int, default=1, help="for `heads`: how many to predict (default: 1)")
     parser.add_argument("--steps", type=int, help="train for this long, not for the default")
+    parser.add_argument("--until", metavar="FUNCTION", help="end a workload after this job, such as predict")
     parser.add_argument("--skan", metavar="PYTHON_ENV", help="for `graph`: an environment with skan")
     add_nnunet_flag(parser, required=False)
     arguments = parser.parse_args()
@@ -94,7 +95,7 @@ def main() -> None:
             root = Path(folder)
             peer = arguments.nnunet and Peer(arguments.nnunet, root / "nnunet")
             if part in WORKLOADS:
-                time_workload(root, part, peer, arguments.steps)
+                time_workload(root, part, peer, arguments.steps, arguments.until)
             elif part == "planning":
                 time_planning(root, peer)
             elif part == "heads":

@@ -96,7 +96,8 @@ def _annotation(data: Path, out: Path, budget: dict[str, object]) -> Iterator[Jo
     yield Job(["annotate", "finish", project], "annotate_finish", [project])
 
 
-def time_workload(root: Path, name: str, peer: Peer | None, steps: int | None) -> None:
+def time_workload(root: Path, name: str, peer: Peer | None, steps: int | None, last: str | None) -> None:
+    """Each job needs those before it. `last` names the function to stop after."""
     data = write_phantom_dataset(root / name, seed=7, variety=0.3, **WORKLOADS[name])
     budget: dict[str, object] = {"steps": steps} if steps else {}
     commands, functions = (
@@ -107,3 +108,5 @@ def time_workload(root: Path, name: str, peer: Peer | None, steps: int | None) -
         ours, call = run_command(*command.words), function.call()
         theirs = command.peer(peer) if peer and command.peer else None
         print(f"{name:8} {function.function:20} function {call}; command {beside(ours, theirs)}", flush=True)
+        if function.function == last:
+            break

@@ -11,6 +11,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    """Most tests expect a CPU's exact results, so only `-m gpu` sees a GPU."""
+    if "gpu" not in config.option.markexpr:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real scans (`data/`) and awkward files (`formats/`), which is not part of the project."""

@@ -6,7 +6,7 @@ from vesselseg.cli.main import main
 
 
 def test_the_demo_segments_unseen_phantoms_and_shows_them(tmp_path):
-    assert main(["demo", tmp_path, "--steps", 100]) == 0
+    assert main(["demo", tmp_path, "--steps", 50]) == 0
     summary = json.loads((tmp_path / "scores" / "summary.json").read_text())
     assert len(summary["metric_per_case"]) == 3
     assert summary["foreground_mean"]["Dice"] > 0.7

@@ -3,8 +3,10 @@
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from safetensors.torch import load_file
@@ -31,7 +33,10 @@ class Project:
 
     def train(self, folds=0, *, settings=None, **options):
         settings = SMALL | (settings or {})
-        return vesselseg.train(self.dataset, folds, workdir=self.workdir, settings=settings, **options)
+        # In a run of a few steps, fitting the screen would take most of the time.
+        is_brief = (options.get("steps") or 20) < 20
+        with patch("vesselseg.trainers.engine.screening._STEPS", 20) if is_brief else nullcontext():
+            return vesselseg.train(self.dataset, folds, workdir=self.workdir, settings=settings, **options)
 
     def train_words(self, *more, fold=0):
         return ["train", self.dataset, fold, "--workdir", self.workdir, *SMALL_FLAGS, *more]

@@ -40,10 +40,11 @@ class Screen(nn.Module):
         super().__init__()
         self.first = convolution(3 * channels, _WIDTH, (3, 3, 3), bias=True)
         self.second = convolution(_WIDTH, _WIDTH, (3, 3, 3), bias=True)
+        self.first.padding = self.second.padding = (0, 0, 0)
         self.score = nn.Linear(2 * _WIDTH, 1)
 
     def forward(self, features: Tensor) -> Tensor:
         # Beside zeros, the cells of a thin training patch would look unlike those of a whole scan.
         near = self.first(F.pad(features, [2] * 6, "replicate")).relu()
-        both = torch.cat([near, self.second(near).relu()], 1)[..., 2:-2, 2:-2, 2:-2]
+        both = torch.cat([near[..., 1:-1, 1:-1, 1:-1], self.second(near).relu()], 1)
         return self.score(both.movedim(1, -1)).movedim(-1, 1)
