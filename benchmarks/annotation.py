@@ -88,7 +88,9 @@ def loop_on_phantoms(folder: Path, options: argparse.Namespace) -> None:
 
 def count_hits(places: np.ndarray, draft: np.ndarray, truth: np.ndarray) -> int:
     wrong = (skeletonize(draft) & ~truth) | (skeletonize(truth) & ~draft)
-    boxes = [tuple(map(slice, np.maximum(place - NEAR, 0), place + NEAR + 1)) for place in places]
+    boxes = [
+        tuple(map(slice, np.maximum(place - NEAR, 0), place + NEAR + 1, strict=True)) for place in places
+    ]
     return sum(wrong[box].sum() >= LEAST_WRONG for box in boxes)
 
 

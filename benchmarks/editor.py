@@ -77,7 +77,7 @@ def correct(arguments: argparse.Namespace) -> None:
         return 1 - found["clDice"], found["Dice"]
 
     places = [np.array(place.point) for place in find_places(volume)[:20]]
-    boxes = [tuple(map(slice, np.maximum(point - 6, 0), point + 7)) for point in places]
+    boxes = [tuple(map(slice, np.maximum(point - 6, 0), point + 7, strict=True)) for point in places]
     corrector, first = Corrector(volume, truth), scores()
     wrong = np.zeros(volume.shape, bool)
     wrong.put(corrector.line[~truth.take(corrector.line)], True)

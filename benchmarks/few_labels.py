@@ -91,7 +91,7 @@ def heads(folder: Path, seed: int, source: Path, *, shifted: bool = True) -> Non
     scored = [read_form(source, "Tr", case) for case in cases_in(source, "Tr")]
     labelled = scored.pop(seed % len(scored))
     start = np.maximum(np.median(np.argwhere(labelled.label), axis=0).astype(int) - HEAD_CROP // 2, 0)
-    box = tuple(map(slice, start, start + HEAD_CROP))
+    box = tuple(map(slice, start, start + HEAD_CROP, strict=True))
     site = another_site(seed, box) if shifted else lambda form: form.cut(box)
     unlabelled = [site(read_form(source, "Un", case)) for case in cases_in(source, "Un")]
     scored = [site(form) for form in scored]

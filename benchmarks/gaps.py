@@ -50,7 +50,9 @@ def cut_gaps(
         if min(along, length - along) < 4 * spacing.mean():
             continue
         reach = radii[1] * 1.5 / spacing + 4
-        box = tuple(map(slice, (middle - reach).clip(0).astype(int), (middle + reach + 1).astype(int)))
+        box = tuple(
+            map(slice, (middle - reach).clip(0).astype(int), (middle + reach + 1).astype(int), strict=True)
+        )
         pieces = cc3d.connected_components(truth[box])
         offsets = (
             np.moveaxis(np.indices(pieces.shape), 0, -1) + [side.start for side in box] - middle

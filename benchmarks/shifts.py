@@ -15,10 +15,10 @@ class Form:
     label: np.ndarray
     spacing: np.ndarray
 
-    def changed(self, scan: np.ndarray) -> "Form":
+    def changed(self, scan: np.ndarray) -> Form:
         return replace(self, scan=scan.astype(np.float32))
 
-    def cut(self, box: tuple[slice, ...]) -> "Form":
+    def cut(self, box: tuple[slice, ...]) -> Form:
         return Form(self.scan[box], self.label[box], self.spacing)
 
     def axes(self) -> tuple[np.ndarray, ...]:
@@ -35,7 +35,7 @@ def crop_box(form: Form) -> tuple[slice, ...]:
 
 def _about_the_vessels(form: Form, before: tuple, after: tuple) -> tuple[slice, ...]:
     middle = np.median(np.argwhere(form.label), axis=0).astype(int)
-    return tuple(map(slice, np.maximum(middle - before, 0), middle + after))
+    return tuple(map(slice, np.maximum(middle - before, 0), middle + after, strict=True))
 
 
 PADDING = ((70, 70), (70, 70), (0, 0))

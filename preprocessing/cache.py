@@ -96,6 +96,6 @@ def current_info(path: Path, key: str) -> EntryInfo | None:
     """None if the entry is missing, damaged or out of date."""
     try:
         info = open_entry(path).info
-    except (FileNotFoundError, zipfile.BadZipFile, ValueError, KeyError, TypeError):
+    except FileNotFoundError, zipfile.BadZipFile, ValueError, KeyError, TypeError:
         return None
     return info if info.key == key else None

@@ -37,7 +37,7 @@ class ScanLevels:
     def normalized(self, volume: np.ndarray) -> Iterator[np.ndarray]:
         """Float32 slabs along z, with tissue at 0 and blood at `BLOOD` everywhere."""
         scale = BLOOD / (self.blood - self.tissue)
-        along_z, along_y, along_x = map(linear_weights, self.shading.shape, volume.shape)
+        along_z, along_y, along_x = map(linear_weights, self.shading.shape, volume.shape, strict=True)
         gains = filter_axis(filter_axis(scale / self.shading, along_z, 0), along_y, 1)
         for slab, gain in zip(slabs_of(volume, 2**17), _like_slabs(gains, volume), strict=True):
             values = np.subtract(slab, self.dark, dtype=np.float32, order="C")

@@ -35,7 +35,7 @@ def test_two_processes_plan_train_resume_and_predict(tmp_path):
 
     for name in ("UNetTrainer", "HessNetTrainer", "MeanTeacherTrainer", "DiCoTrainer"):
         first, second = (torch.load(project.workdir / f"{name}.{rank}.pt") for rank in (0, 1))
-        assert all(map(torch.equal, first["weights"], second["weights"]))
+        assert all(map(torch.equal, first["weights"], second["weights"], strict=True))
         assert not first["patches"].equal(second["patches"])
         assert len(list((project.folder / name).rglob("*.safetensors"))) == 1
     assert printed.count("was stopped") == 2

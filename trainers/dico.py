@@ -66,7 +66,7 @@ class _AnySize(nn.Module):
         ]
 
 
-def _add_missing_teachers(trainer: "DiCoTrainer", state: dict[str, Tensor], *_: Any) -> None:
+def _add_missing_teachers(trainer: DiCoTrainer, state: dict[str, Tensor], *_: Any) -> None:
     """A checkpoint of release 0.2.0 holds no teachers. They start as copies of its networks."""
     for index, (teacher, source) in enumerate(zip(trainer.teachers, ("network", "partner"), strict=False)):
         for name in teacher.state_dict():
@@ -123,7 +123,7 @@ class DiCoTrainer(SemiSupervisedTrainer):
             ]
             sizes = {"levels": levels, "layers": 2, "heads": 3}
             spec = NetworkSpec(name="unetr", settings=sizes | {"norm": self.plan.network.norm})
-        padded = list(map(round_up, size, total_stride(spec.settings["levels"])))
+        padded = list(map(round_up, size, total_stride(spec.settings["levels"]), strict=True))
         if kind == "T":
             spec = NetworkSpec(name=spec.name, settings=spec.settings | {"size": padded})
         return spec, padded
@@ -134,7 +134,7 @@ class DiCoTrainer(SemiSupervisedTrainer):
             spec, padded = self._describe(settings.networks[-1], settings.patch_size)
             return _AnySize(spec.build(self.plan), padded, mirrored=settings.mirrored_partner)
         block = self.spec.settings["levels"][0]["stride"]
-        whole = list(map(round_up, settings.patch_size, (block[0], 2, 2)))
+        whole = list(map(round_up, settings.patch_size, (block[0], 2, 2), strict=True))
         spec, padded = self._describe(settings.networks[-1], view_size(whole))
         on_views = _AnySize(spec.build(self.plan), padded)
         classes = len(self.plan.labels.foreground)

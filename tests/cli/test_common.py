@@ -1,10 +1,12 @@
 import subprocess
 import sys
 
+import pytest
 from io_builders import MASK, save
 
 from vesselseg.batch import Outcome
 from vesselseg.cli.common import finish
+from vesselseg.cli.main import main
 
 
 def test_the_closing_line_and_the_exit_status(tmp_path, capsys):
@@ -26,3 +28,9 @@ def test_reading_masks_loads_neither_pydantic_nor_torch(tmp_path):
     )
     words = ["measure", "-i", save(tmp_path / "a.nii", MASK), "-o", tmp_path / "out", "--no-surface"]
     subprocess.run([sys.executable, "-c", script, *words], check=True)
+
+
+def test_a_mistyped_command_gets_a_suggestion(capsys):
+    with pytest.raises(SystemExit):
+        main(["predikt"])
+    assert "maybe you meant 'predict'" in capsys.readouterr().err

@@ -11,7 +11,7 @@ shapes = st.tuples(*[st.integers(1, 45)] * 3)
 @given(shapes, shapes, st.integers(1, 5000))
 def test_slabs_of_any_thickness_give_torchs_trilinear_result(old, new, slab_voxels):
     volume = np.random.default_rng(0).normal(size=(2, *old)).astype(np.float32)
-    weights = list(map(linear_weights, old, new))
+    weights = list(map(linear_weights, old, new, strict=True))
     found = np.concatenate(list(resample_slabs(slabs_of(volume, slab_voxels), weights)), axis=1)
     expected = torch.nn.functional.interpolate(torch.from_numpy(volume)[None], new, mode="trilinear")[0]
     np.testing.assert_allclose(found, expected, atol=1e-4)

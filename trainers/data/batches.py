@@ -1,7 +1,7 @@
 """The stream of finished batches: cut, warped, augmented, and on the device."""
 
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from math import ceil
 
@@ -65,7 +65,7 @@ def _boxes(random: np.random.Generator, like: Tensor, share: float) -> Tensor:
     boxes = torch.zeros_like(like, dtype=torch.bool)
     for box in boxes:
         starts = random.integers(size - edges + 1)
-        box[(0, *map(slice, starts, starts + edges))].fill_(True)
+        box[(0, *map(slice, starts, starts + edges, strict=True))].fill_(True)
     return boxes
 
 
@@ -75,8 +75,4 @@ def _cut_ahead(loader: PatchLoader, first_step: int) -> Iterator[list[Crops]]:
         yield from map(loader.cut, count(first_step))
     workers = min(usable_cores(), MOST_WORKERS)
     with ThreadPoolExecutor(workers) as pool:
-        waiting: list[Future[list[Crops]]] = []
-        for step in count(first_step):
-            waiting.append(pool.submit(loader.cut, step))
-            if len(waiting) > workers:
-                yield waiting.pop(0).result()
+        yield from pool.map(loader.cut, count(first_step), buffersize=workers)

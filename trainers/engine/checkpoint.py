@@ -27,7 +27,7 @@ def read_checkpoint(folder: Path) -> dict[str, Any] | None:
         return None
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
+    except pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError:
         checkpoint = None
     if not isinstance(checkpoint, dict) or checkpoint.get("format_version") != _FORMAT_VERSION:
         raise InputError(

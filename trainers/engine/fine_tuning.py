@@ -25,7 +25,7 @@ def plan_for(plan: Plan, start: Path) -> Plan:
     settings = card.network.settings
     network = NetworkPlan(**{name: settings[name] for name in NetworkPlan.model_fields if name in settings})
     multiple = total_stride(settings["levels"])
-    patch = tuple(map(round_up, plan.patch_size, multiple))
+    patch = tuple(map(round_up, plan.patch_size, multiple, strict=True))
     return plan.model_copy(update={"network": network, "patch_size": patch})
 
 

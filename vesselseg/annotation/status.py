@@ -34,8 +34,8 @@ _CASE_TYPES = {
 class Status:
     """`correction` is 1 − Dice between a draft and its accepted label; for a round, the mean of its cases."""
 
-    cases: "pd.DataFrame"
-    rounds: "pd.DataFrame"
+    cases: pd.DataFrame
+    rounds: pd.DataFrame
 
 
 def annotate_status(project: PathLike) -> Status:

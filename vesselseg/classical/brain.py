@@ -34,7 +34,7 @@ class _Coarse:
     spacing: np.ndarray
 
     @classmethod
-    def over(cls, grid: Grid) -> "_Coarse":
+    def over(cls, grid: Grid) -> _Coarse:
         layout = nearest_layout(grid.affine)
         fine_shape = layout.reorder(grid.shape)
         extent = np.multiply(fine_shape, layout.reorder(grid.spacing)).round(6)

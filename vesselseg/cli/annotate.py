@@ -143,7 +143,7 @@ def _options(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name not in ("run", "act")}
 
 
-def _handed_out(outcome: "Outcome[Path]") -> int:
+def _handed_out(outcome: Outcome[Path]) -> int:
     print_failures(outcome)
     print(f"Handed out: {', '.join(outcome.done) or 'no further case'}.")
     return 1 if outcome.failed else 0

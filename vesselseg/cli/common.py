@@ -119,12 +119,12 @@ def add_workdir(parser: ArgumentParser) -> None:
     )
 
 
-def print_failures(outcome: "Outcome[Any]") -> None:
+def print_failures(outcome: Outcome[Any]) -> None:
     for case, reason in outcome.failed.items():
         print(f"error: {case}: {reason}", file=sys.stderr)
 
 
-def finish(outcome: "Outcome[Any]", destination: Path | None = None) -> int:
+def finish(outcome: Outcome[Any], destination: Path | None = None) -> int:
     """Print why cases failed and a one-line summary, and give the exit status."""
     print_failures(outcome)
     total = len(outcome.done) + len(outcome.failed)

@@ -52,7 +52,7 @@ def run(arguments: Namespace) -> int:
     return finish(evaluation, arguments.output)
 
 
-def _print_means(evaluation: "Evaluation") -> None:
+def _print_means(evaluation: Evaluation) -> None:
     from vesselseg.analysis.metrics.scores import COUNTS
 
     style = {"float_format": "{:.4g}".format, "na_rep": "-"}

@@ -30,7 +30,9 @@ COMMANDS = {
 
 
 def _parse(words: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="vesselseg", description="Segment blood vessels in 3D scans.")
+    parser = argparse.ArgumentParser(
+        prog="vesselseg", description="Segment blood vessels in 3D scans.", suggest_on_error=True
+    )
     parser.add_argument("--version", action="version", version=f"vesselseg {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():

@@ -67,7 +67,7 @@ class Contents:
     labels: dict[str, dict[str, Path]]
 
     @classmethod
-    def of(cls, folder: Path, paths: Iterable[Path]) -> "Contents":
+    def of(cls, folder: Path, paths: Iterable[Path]) -> Contents:
         groups = group_by_pattern(paths, folder)
         labels = {pattern: cases for pattern, cases in groups.items() if LABEL_WORD.search(pattern)}
         return cls({pattern: cases for pattern, cases in groups.items() if pattern not in labels}, labels)

@@ -44,13 +44,13 @@ class Layout(BaseModel):
     background: NonNegativeInt = 0  # its value in the label files
 
     @classmethod
-    def stored_in(cls, work_folder: Path) -> "Layout":
+    def stored_in(cls, work_folder: Path) -> Layout:
         path = work_folder / LAYOUT_FILE
         return read_json(path, cls) if path.exists() else cls()
 
     def updated(
         self, *, images: PathLike | Sequence[PathLike] | None, labels: PathLike | None, **more: Any
-    ) -> "Layout":
+    ) -> Layout:
         """With the options of `plan_and_preprocess` that are not None."""
         places = {"images": images and list(map(str, as_paths(images))), "labels": labels and str(labels)}
         given = {name: value for name, value in (places | more).items() if value is not None}

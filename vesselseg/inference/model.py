@@ -158,7 +158,7 @@ class Model:
         return np.array(numbers, np.min_scalar_type(numbers[-1]))[indices]
 
 
-def _bridge_row(bridge: "Bridge", grid: Grid) -> dict[str, float]:
+def _bridge_row(bridge: Bridge, grid: Grid) -> dict[str, float]:
     ends = grid.to_patient(np.asarray(bridge.path)[[0, -1]]).ravel().tolist()
     names = [f"{end}_{axis}_mm" for end in ("from", "to") for axis in "ras"]
     measures = ("length_mm", "radius_mm", "lowest_probability", "mean_probability")

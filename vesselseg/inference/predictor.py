@@ -40,7 +40,7 @@ class Predictor:
     mirror_axes: Sequence[int] = ()
     padding: str = "replicate"  # or "constant": zeros
     memory_share: float = 1.0
-    coarse: "Predictor | None" = None  # the first stage of a cascade
+    coarse: Predictor | None = None  # the first stage of a cascade
     coarse_factor: Sequence[int] = (1, 1, 1)
     small_copy: Sequence[int] | None = None  # the networks also see a copy that is smaller by this factor
     screens: Sequence[Screen] = ()  # say where the networks need to look

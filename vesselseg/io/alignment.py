@@ -66,14 +66,14 @@ def _aligned(voxels: np.ndarray, grid: Grid, onto: Grid, may_be_cropped: bool) -
 
 def _pasted(box: np.ndarray, start: np.ndarray, onto: Grid) -> np.ndarray:
     low, high = np.clip(start, 0, onto.shape), np.clip(start + box.shape, 0, onto.shape)
-    inside = box[tuple(map(slice, low - start, high - start))]
+    inside = box[tuple(map(slice, low - start, high - start, strict=True))]
     if inside.size < box.size and (lost := np.count_nonzero(box) - np.count_nonzero(inside)):
         raise InputError(
             f"{lost} of its labelled voxels lie outside the grid of its image ({_described(onto)}). "
             "Check that the files belong together, or crop it to the image."
         )
     whole = np.zeros(onto.shape, box.dtype, order="F")
-    whole[tuple(map(slice, low, high))] = inside
+    whole[tuple(map(slice, low, high, strict=True))] = inside
     return whole
 
 

@@ -34,7 +34,7 @@ class Cases[T](Mapping[str, T]):
         self.faults = {case: one for case in self if isinstance(one := found[case], FaultyCase)}
         self.is_single = is_single  # one scan was given, not a folder or list that may hold more
 
-    def only(self, names: Container[str]) -> "Cases[T]":
+    def only(self, names: Container[str]) -> Cases[T]:
         found: dict[str, T | FaultyCase] = {**self.sound, **self.faults}
         return Cases({case: one for case, one in found.items() if case in names}, is_single=self.is_single)
 

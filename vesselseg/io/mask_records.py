@@ -27,7 +27,7 @@ class Source:
     checksum: str
 
     @classmethod
-    def of(cls, files: Sequence[Path], *, known: "Source | None" = None) -> "Source":
+    def of(cls, files: Sequence[Path], *, known: Source | None = None) -> Source:
         there = [path for path in files if path.exists()]
         paths, stamp = [str(path.resolve()) for path in there], file_stamp(there)
         if known and (known.paths, known.stamp) == (paths, stamp):
@@ -78,7 +78,7 @@ class MaskRecord:
             for name, kind in (("source", Source), ("summary", Summary)):
                 content[name] = kind(**content[name]) if content.get(name) else None
             return cls(**content)
-        except (FileNotFoundError, ValueError, TypeError):
+        except FileNotFoundError, ValueError, TypeError:
             return cls()
 
     def write(self, path: Path) -> None:

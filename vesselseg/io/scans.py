@@ -37,7 +37,7 @@ class Scan:
         known = values if self.missing is None else values[~layout.apply(self.missing)[lattice].ravel()]
         return known if known.size else values
 
-    def on(self, grid: Grid) -> "Scan":
+    def on(self, grid: Grid) -> Scan:
         """The same scan in the axis order of `grid`, which must hold the same voxels."""
         missing = None if self.missing is None else align(self.missing, self.grid, grid)
         return Scan(align(self.voxels, self.grid, grid), grid, missing)

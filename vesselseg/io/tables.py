@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_csv(path: PathLike, frame: "pd.DataFrame") -> None:
+def write_csv(path: PathLike, frame: pd.DataFrame) -> None:
     """Write the columns without the index. Text that a spreadsheet would run gets a ' in front."""
     safe = frame.rename(columns=as_text)
     for position, dtype in enumerate(frame.dtypes):

@@ -60,7 +60,9 @@ def by_planes(job: Callable[..., Tensor], *volumes: Tensor, multiple: int = 1) -
     planes = multiple * max(_CACHED_VALUES // (multiple * volumes[0][:, :, 0].numel()), 1)
     if not volumes[0].is_cpu or planes >= volumes[0].shape[2]:
         return job(*volumes)
-    return joined(map(job, *(volume.split(planes, 2) for volume in volumes)), volumes[0].shape[2] / planes)
+    return joined(
+        map(job, *(volume.split(planes, 2) for volume in volumes), strict=True), volumes[0].shape[2] / planes
+    )
 
 
 def joined(slabs: Iterator[Tensor], length: float) -> Tensor:
@@ -77,7 +79,7 @@ class _Convolution(nn.Conv3d):
     """Steers round two faults of the CPU's convolutions on small inputs."""
 
     def forward(self, features: Tensor) -> Tensor:
-        if self.training and any(map(lt, features.shape[2:], self.kernel_size)):
+        if self.training and any(map(lt, features.shape[2:], self.kernel_size, strict=True)):
             # oneDNN's bfloat16 weight gradient is wrong where it pads an input smaller than the kernel.
             margins = [size // 2 for size in reversed(self.kernel_size) for _ in range(2)]
             return nn.functional.conv3d(nn.functional.pad(features, margins), self.weight, self.bias)

@@ -48,7 +48,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             content = _load(path)
             weights = _weights(content["network_weights"], path.stat().st_size)
             return Checkpoint(Header.model_validate(content), weights)
-        except (InputError, OSError):
+        except InputError, OSError:
             raise
         except Exception as error:  # a damaged archive or pickle raises nearly any kind
             if isinstance(error, pickle.UnpicklingError) and (code := re.search(r"GLOBAL (\S+)", str(error))):

@@ -20,7 +20,7 @@ class Canvas:
     def voxel(self) -> np.ndarray:
         return self.extent / self.shape
 
-    def coarser(self, side: float) -> "Canvas":
+    def coarser(self, side: float) -> Canvas:
         """The same box in voxels of about `side`, where those are larger than ours."""
         return Canvas(tuple(np.clip(self.extent / side, 2, self.shape).astype(int).tolist()), self.extent)
 

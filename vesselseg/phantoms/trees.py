@@ -21,10 +21,10 @@ class Tree:
     radii: np.ndarray
     rank: np.ndarray
 
-    def __getitem__(self, chosen: np.ndarray) -> "Tree":
+    def __getitem__(self, chosen: np.ndarray) -> Tree:
         return Tree(self.points[chosen], self.radii[chosen], self.rank[chosen])
 
-    def __add__(self, other: "Tree") -> "Tree":
+    def __add__(self, other: Tree) -> Tree:
         return Tree(
             np.concatenate([self.points, other.points]),
             np.concatenate([self.radii, other.radii]),

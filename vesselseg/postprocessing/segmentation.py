@@ -40,7 +40,7 @@ class Segmentation:
     pieces: Pieces
     kept: np.ndarray
     classes: np.ndarray | None
-    bridges: Iterable["Bridge"] = ()
+    bridges: Iterable[Bridge] = ()
 
     def keeping(self, chosen: np.ndarray) -> Self:
         return replace(self, kept=self.kept & chosen)

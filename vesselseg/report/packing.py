@@ -66,7 +66,7 @@ def pack_volume(scene: Scene, budget: float, *, with_scan: bool) -> dict[str, An
     low, high = _box(scene)
     box, window = None, None
     if with_scan and scene.scan is not None:
-        box = scene.scan[tuple(map(slice, low, high))]
+        box = scene.scan[tuple(map(slice, low, high, strict=True))]
         window = scene.window or _slice_window(scene, box, low)
     for factors in _coarsenings(high - low, np.array(scene.grid.spacing)):
         shape = -((low - high) // factors)

@@ -63,7 +63,7 @@ def stored_warnings(cases: Mapping[str, CaseFiles]) -> dict[str, list[str]]:
             cells |= dict(zip(table["case"], table["warnings"], strict=True))
         except FileNotFoundError:
             continue
-        except (OSError, ValueError):
+        except OSError, ValueError:
             logger.warning("%s is not as `predict` writes it, so its warnings are left out.", printable(path))
     texts = {case: cells.get(as_text(printable(case)), "").removeprefix("'") for case in cases}
     return {case: text.split(" | ") if text else [] for case, text in texts.items()}

@@ -44,7 +44,7 @@ class _Places:
     def __post_init__(self) -> None:
         self._tree = quick_tree(self.points)
 
-    def near(self, ends: "_Places", batch: np.ndarray, reach: float) -> tuple[np.ndarray, ...]:
+    def near(self, ends: _Places, batch: np.ndarray, reach: float) -> tuple[np.ndarray, ...]:
         """Pairs of an end in `batch` and a place whose vessel may come within `reach`, and their chords."""
         reaches = reach + 2 * ends.radii
         balls = reaches[batch] + 2 * self.radii.max()

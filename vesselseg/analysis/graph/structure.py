@@ -105,7 +105,7 @@ class Graph:
         """For each segment, a number for the connected piece that it lies in."""
         return linked_groups(self.nodes, self.nodes.max(initial=0) + 1)[self.nodes[:, 0]]
 
-    def gathered(self, nodes: np.ndarray, counts: np.ndarray, points: np.ndarray) -> "Graph":
+    def gathered(self, nodes: np.ndarray, counts: np.ndarray, points: np.ndarray) -> Graph:
         """A graph through the points with the given numbers."""
         return Graph(nodes, counts, self.points.take(points, axis=0), self.radii[points])
 
@@ -115,15 +115,15 @@ class Graph:
         onward = np.repeat(1 - arms % 2 * 2, counts) * ranges(0, counts)
         return np.repeat(self.arm_points[arms], counts) + onward
 
-    def arms(self, arms: np.ndarray) -> "Graph":
+    def arms(self, arms: np.ndarray) -> Graph:
         """A graph whose segments are the given arms."""
         nodes = self.arm_nodes[np.column_stack([arms, arms ^ 1])]
         return self.gathered(nodes, self.counts[arms // 2], self.points_of_arms(arms))
 
-    def without(self, segments: np.ndarray) -> "Graph":
+    def without(self, segments: np.ndarray) -> Graph:
         return self.arms(2 * np.delete(np.arange(len(self)), segments))
 
-    def reversed(self) -> "Graph":
+    def reversed(self) -> Graph:
         return self.arms(2 * np.arange(len(self)) + 1)
 
     def along(self, segments: np.ndarray, distances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -137,7 +137,7 @@ class Graph:
         radii = self.radii[after] + back * (self.radii[after - 1] - self.radii[after])
         return ahead + back[:, None] * (behind - ahead), radii
 
-    def between(self, first: np.ndarray, last: np.ndarray, step: float) -> "Graph":
+    def between(self, first: np.ndarray, last: np.ndarray, step: float) -> Graph:
         """A part of each segment, with three or more evenly spaced points at most `step` apart."""
         counts = ((last - first) / step + 2).astype(np.intp).clip(min=3)
         segments = np.repeat(np.arange(len(self)), counts)

@@ -38,7 +38,7 @@ class Sections:
     measured: np.ndarray
     voxels: np.ndarray
 
-    def at(self, points: np.ndarray) -> "Sections":
+    def at(self, points: np.ndarray) -> Sections:
         return Sections(*(values[points] for values in vars(self).values()))
 
 

@@ -132,7 +132,7 @@ def count_parameters(model: PathLike) -> int:
                 return _ModelSize.model_validate_json(
                     (stored.metadata() or {}).get("vesselseg", "")
                 ).parameters
-        except (SafetensorError, ValueError):
+        except SafetensorError, ValueError:
             raise InputError("It is damaged, or is no model that `vesselseg train` wrote.") from None
 
 

@@ -34,7 +34,7 @@ class Step:
     after: np.ndarray = field(default_factory=_no_voxels)
     box: Corners | None = None
 
-    def reversed(self) -> "Step":
+    def reversed(self) -> Step:
         return Step(self.tool, self.keys, self.after, self.before, self.box)
 
 
@@ -52,7 +52,7 @@ class History:
                 self._note(*_read_entry(path))
             path = self._record
             self.saved: dict[str, int] = json.loads(path.read_bytes()) if path.exists() else {}
-        except (ValueError, KeyError, IndexError, EOFError, zipfile.BadZipFile):
+        except ValueError, KeyError, IndexError, EOFError, zipfile.BadZipFile:
             raise InputError(
                 f"{path} is damaged. Delete {folder}: the saved mask stays, and only undo is lost."
             ) from None

@@ -37,7 +37,7 @@ def find_route(volume: Volume, start: Point, stop: Point) -> Route:
     ends = np.array([start, stop])
     margin = np.ceil(np.clip(norm((ends[1] - ends[0]) * size) / 2, *_MARGINS) / size).astype(int)
     low = np.maximum(ends.min(axis=0) - margin, 0)
-    box = tuple(map(slice, low, ends.max(axis=0) + margin + 1))
+    box = tuple(map(slice, low, ends.max(axis=0) + margin + 1, strict=True))
     scan = gaussian_filter(volume.scan[box].astype(np.float32), _SMOOTHING / size, truncate=2)
     polarity = _polarity(scan, ends - low, size, volume.polarity)
     scan *= polarity
@@ -60,7 +60,7 @@ def find_route(volume: Volume, start: Point, stop: Point) -> Route:
 
 def _around(scan: np.ndarray, point: np.ndarray, reach: np.ndarray) -> np.ndarray:
     reach = np.ceil(reach).astype(int)
-    return scan[tuple(map(slice, np.maximum(point - reach, 0), point + reach + 1))]
+    return scan[tuple(map(slice, np.maximum(point - reach, 0), point + reach + 1, strict=True))]
 
 
 def _polarity(scan: np.ndarray, ends: np.ndarray, size: np.ndarray, usual: int) -> int:

@@ -273,5 +273,5 @@ def _read_places(path: Path) -> list[Place]:
             Place((int(row["i"]), int(row["j"]), int(row["k"])), f"The model is unsure: {row['question']}")
             for row in rows
         ]
-    except (FileNotFoundError, KeyError, ValueError):
+    except FileNotFoundError, KeyError, ValueError:
         return []

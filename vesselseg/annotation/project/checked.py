@@ -59,5 +59,5 @@ def inside_box(corners: Sequence[int], grid: Grid) -> np.ndarray:
     if (low >= grid.shape).any():
         raise InputError(f"The box {list(corners)} lies outside the scan, which has {grid.shape} voxels.")
     inside = np.zeros(grid.shape, bool, order="F")
-    inside[tuple(map(slice, low, high + 1))] = True
+    inside[tuple(map(slice, low, high + 1, strict=True))] = True
     return inside

@@ -34,7 +34,7 @@ def editor_grid(grid: Grid) -> Grid:
 
 
 def write_editor_files(
-    folder: Path, case: str, scan: Scan, draft: np.ndarray, labels: Labels, doubt: "MaskUncertainty | None"
+    folder: Path, case: str, scan: Scan, draft: np.ndarray, labels: Labels, doubt: MaskUncertainty | None
 ) -> dict[str, str]:
     """Gives the digest of each file to edit. The scan is a copy, so no slip in an editor harms it."""
     grid = editor_grid(scan.grid)
@@ -66,7 +66,7 @@ def _label_descriptions(labels: Labels) -> str:
     return "\n".join([*lines, f'{labels.ignore} 128 128 128 1 1 0 "ignore"', ""])
 
 
-def _write_places(folder: Path, places: Sequence["Place"], grid: Grid) -> None:
+def _write_places(folder: Path, places: Sequence[Place], grid: Grid) -> None:
     import pandas as pd
 
     voxels = np.array([place.voxel for place in places], int).reshape(-1, 3)

@@ -29,7 +29,7 @@ class Profile(BaseModel):
     copy_state: tuple[int, int] | None = None  # `file_state` of the project's copy when it was last checked
 
     @classmethod
-    def of(cls, scan: Scan, stamp: str = "") -> "Profile":
+    def of(cls, scan: Scan, stamp: str = "") -> Profile:
         layout = nearest_layout(scan.grid.affine)
         return cls(
             stamp=stamp,

@@ -62,7 +62,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, Grid]]:
             voxel_bytes = math.prod(map(int, image.shape)) * image.get_data_dtype().itemsize
             check_room(voxel_bytes, data.stat().st_size, deflated=data.suffix.lower() in (".gz", ".mgz"))
             yield image, grid
-    except (InputError, MemoryError, PermissionError):
+    except InputError, MemoryError, PermissionError:
         raise
     except Exception:  # nibabel raises many kinds, and may quote the header
         raise InputError(DAMAGED) from None

@@ -68,7 +68,7 @@ def read(path: Path, wanted: Wanted) -> tuple[np.ndarray, Grid]:
     return stacked(planes, series.grid.shape), series.grid
 
 
-def _series(path: Path) -> "Series":
+def _series(path: Path) -> Series:
     from vesselseg.io.formats.dicom_frames import read_frames
     from vesselseg.io.formats.dicom_series import main_series
 

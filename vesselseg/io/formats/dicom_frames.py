@@ -104,7 +104,7 @@ def stored_planes(frames: Sequence[Frame]) -> Iterator[tuple[int, np.ndarray]]:
 def _naming_faults() -> Iterator[None]:
     try:
         yield
-    except (InputError, MemoryError, PermissionError, FileNotFoundError):
+    except InputError, MemoryError, PermissionError, FileNotFoundError:
         raise
     except Exception:  # pydicom raises many kinds, and may quote the header
         raise InputError("The DICOM file is damaged or cut off. Export or copy it again.") from None

@@ -41,7 +41,7 @@ ENDINGS: tuple[str, ...] = (".seg.nrrd", ".seg.nhdr", ".nrrd", ".nhdr", ".mha", 
 class _Buffer:
     """Lends an image's memory to NumPy, and keeps the image alive for as long."""
 
-    def __init__(self, image: "sitk.Image") -> None:
+    def __init__(self, image: sitk.Image) -> None:
         import SimpleITK as sitk
 
         self.image = image
@@ -84,7 +84,7 @@ def read_layers(path: Path) -> tuple[np.ndarray, Grid]:
         return voxels.reshape((-1, *grid.shape), order="F"), grid
 
 
-def from_image(image: "sitk.Image") -> tuple[np.ndarray, Grid]:
+def from_image(image: sitk.Image) -> tuple[np.ndarray, Grid]:
     import SimpleITK as sitk
 
     if image.GetNumberOfComponentsPerPixel() > 1:
@@ -92,12 +92,12 @@ def from_image(image: "sitk.Image") -> tuple[np.ndarray, Grid]:
     return sitk.GetArrayFromImage(image).T, grid_of(image)
 
 
-def voxels_of(image: "sitk.Image") -> np.ndarray:
+def voxels_of(image: sitk.Image) -> np.ndarray:
     """The image's own memory, in ITK's index order, with any components first."""
     return np.asarray(_Buffer(image)).T
 
 
-def grid_of(image: "sitk.Image | sitk.ImageFileReader", unit: str = "mm") -> Grid:
+def grid_of(image: sitk.Image | sitk.ImageFileReader, unit: str = "mm") -> Grid:
     shape, axes = volume_shape(image.GetSize()), image.GetDimension()
     affine = np.eye(4)
     affine[:3, :3] = (np.reshape(image.GetDirection(), (axes, axes)) * image.GetSpacing())[:3, :3]
@@ -106,9 +106,7 @@ def grid_of(image: "sitk.Image | sitk.ImageFileReader", unit: str = "mm") -> Gri
 
 
 @contextmanager
-def reader_for(
-    path: Path, image_io: str, *, data_name: str | None = None
-) -> Iterator["sitk.ImageFileReader"]:
+def reader_for(path: Path, image_io: str, *, data_name: str | None = None) -> Iterator[sitk.ImageFileReader]:
     """ITK's errors quote headers, so their text is not passed on."""
     import SimpleITK as sitk
 
@@ -123,7 +121,7 @@ def reader_for(
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[TextHeader, "sitk.ImageFileReader", Grid]]:
+def _opened(path: Path) -> Iterator[tuple[TextHeader, sitk.ImageFileReader, Grid]]:
     header = read_text_header(path)
     _check_claimed_size(header)
     _check_axes(header)
@@ -136,17 +134,17 @@ def _opened(path: Path) -> Iterator[tuple[TextHeader, "sitk.ImageFileReader", Gr
         yield header, reader, grid
 
 
-def _dtype(reader: "sitk.ImageFileReader") -> np.dtype:
+def _dtype(reader: sitk.ImageFileReader) -> np.dtype:
     import SimpleITK as sitk
 
     return sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
 
 
-def _voxel_bytes(reader: "sitk.ImageFileReader") -> int:
+def _voxel_bytes(reader: sitk.ImageFileReader) -> int:
     return math.prod(reader.GetSize()) * reader.GetNumberOfComponents() * _dtype(reader).itemsize
 
 
-def _inflated(header: TextHeader, reader: "sitk.ImageFileReader") -> np.ndarray | None:
+def _inflated(header: TextHeader, reader: sitk.ImageFileReader) -> np.ndarray | None:
     """ITK skips the checksum, so the data is inflated here. None if ITK has to put it in order."""
     content, dtype = inflate(header, _voxel_bytes(reader)), _dtype(reader)
     is_in_order = reader.GetNumberOfComponents() == 1 and (dtype.itemsize == 1 or header.is_little_endian)

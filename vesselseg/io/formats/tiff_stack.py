@@ -213,7 +213,7 @@ def _opened(path: Path) -> Iterator[tifffile.TiffFile]:
             if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
                 raise InputError(CUT_OFF)
             yield file
-    except (InputError, OSError, MemoryError):
+    except InputError, OSError, MemoryError:
         raise
     except Exception as error:  # tifffile and its codecs raise many kinds
         if "imagecodecs" in str(error):

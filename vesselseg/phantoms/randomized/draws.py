@@ -41,7 +41,7 @@ def _gaussian(size: int, sigma: float) -> np.ndarray:
 
 
 def blurred(volume: np.ndarray, sigmas: Sequence[float] | np.ndarray) -> np.ndarray:
-    return _separably(volume, list(map(_gaussian, volume.shape, sigmas)))
+    return _separably(volume, list(map(_gaussian, volume.shape, sigmas, strict=True)))
 
 
 @cache
@@ -53,7 +53,7 @@ def _enlarging(knots: int, size: int) -> np.ndarray:
 def smooth_field(rng: np.random.Generator, shape: Sequence[int], grain: float | np.ndarray) -> np.ndarray:
     """A field of unit spread without creases, whose features are about `grain` voxels wide."""
     knots = np.clip(np.divide(shape, grain) + 1.5, 1, shape).astype(int).tolist()
-    return _separably(white_noise(rng, knots), list(map(_enlarging, knots, shape)))
+    return _separably(white_noise(rng, knots), list(map(_enlarging, knots, shape, strict=True)))
 
 
 def random_view(
@@ -63,6 +63,6 @@ def random_view(
     orders = list(permutations(range(-3, 0)))[: 6 if any_axes else 2]
     volume = np.moveaxis(volume, orders[rng.integers(len(orders))], (-3, -2, -1))
     starts = rng.integers(np.subtract(volume.shape[-3:], shape) + 1)
-    z, y, x = map(slice, starts, starts + shape)
+    z, y, x = map(slice, starts, starts + shape, strict=True)
     crop = volume[..., z, y, x]
     return np.ascontiguousarray(np.flip(crop, tuple(np.flatnonzero(rng.random(3) < 0.5) - 3)))

@@ -19,7 +19,7 @@ class Surface:
     depth: np.ndarray  # positive within the organ
 
     @classmethod
-    def drawn(cls, shape: Sequence[int], thickness: float, rng: np.random.Generator) -> "Surface":
+    def drawn(cls, shape: Sequence[int], thickness: float, rng: np.random.Generator) -> Surface:
         voxel = np.array([thickness, 1, 1])
         places = np.ix_(
             *(
