@@ -92,3 +92,13 @@ def test_halo_tiles_stay_within_their_budget_and_waste_little():
     lengths = [[window.read.stop - window.read.start for window in axis] for axis in windows]
     assert np.prod([max(axis) for axis in lengths]) <= 40_000_000
     assert np.prod([sum(axis) for axis in lengths]) < 1.4 * np.prod(shape)
+
+
+def test_halos_add_under_half_to_the_work_on_a_large_ct_in_float32():
+    levels = [level.model_dump() for level in plan_levels((1, 1, 1), (64,) * 3, 4)]
+    network = VNet(1, 1, levels, "batch", [1, 1, 1, 2], [1, 1, 1], local_contrast=True)
+    shape = (300, 512, 512)
+    read = [
+        sum(one.read.stop - one.read.start for one in axis) for axis in predictor_of(network)._windows(shape)
+    ]
+    assert np.prod(read) < 1.5 * np.prod(shape)

@@ -20,7 +20,8 @@ from vesselseg.networks.base import Network
 from vesselseg.networks.screen import Screen
 
 _CPU_TILE_BYTES = 550 * 2**20
-_CPU_TILE_BYTES_PER_VOXEL = 5  # a large scan gets larger tiles, or halos would take a growing share
+# A large scan gets larger tiles, or halos would take most of the work. Past a middle size, they grow slowly.
+_CPU_TILE_VALUES_PER_VOXEL, _CPU_MIDDLE_TILE_BYTES, _CPU_TILE_BYTES_PER_VOXEL = 4, 1280 * 2**20, 5
 _BOX_MARGIN = 16  # voxels
 _CPU_BATCH_VOXELS = 2**19
 
@@ -110,7 +111,8 @@ class Predictor:
             return self.memory_share * min(
                 torch.cuda.get_device_properties(self.device).total_memory / 4, 2**33
             )
-        return self.memory_share * max(_CPU_TILE_BYTES, _CPU_TILE_BYTES_PER_VOXEL * prod(shape))
+        middle = min(_CPU_TILE_VALUES_PER_VOXEL * self.dtype.itemsize * prod(shape), _CPU_MIDDLE_TILE_BYTES)
+        return self.memory_share * max(_CPU_TILE_BYTES, middle, _CPU_TILE_BYTES_PER_VOXEL * prod(shape))
 
     def _tile_voxels(self, shape: Sequence[int]) -> int:
         values = max(network.values_per_voxel for network in self.networks)
